@@ -13,12 +13,18 @@
 extern "C" {
 #endif
 
-/* The resource_type that a parent domain's allocator is called with, for each kind of queue. */
+/*
+ * The resource_type that a parent domain's allocator is called with, for each kind of queue. The
+ * upper 32 bits are the driver's ID, 0x4652, as libibverbs asks.
+ */
 #define FERRYDV_RES_TYPE_CQ 0x465200000001ULL
 #define FERRYDV_RES_TYPE_QP 0x465200000002ULL
 #define FERRYDV_RES_TYPE_SRQ 0x465200000003ULL
 
-/* Calls skip the PLT where the compiler can, since the PLT's jump would undo the saving. */
+/*
+ * Calls skip the procedure linkage table (PLT) where the compiler can. A jump through the PLT would
+ * cost what is saved by not going through libibverbs' table of operations.
+ */
 #ifdef __has_attribute
 #if __has_attribute(__noplt__)
 #define FERRYDV_CALL __attribute__((__noplt__))
@@ -29,8 +35,9 @@ extern "C" {
 #endif
 
 /*
- * The same as ibv_post_send(), ibv_post_recv(), ibv_post_srq_recv(), ibv_poll_cq() and
- * ibv_req_notify_cq(). The object must belong to a ferry device, which is not checked.
+ * The data path. ferrydv_poll_cq_array() is the same as ibv_poll_cq(), ferrydv_arm_cq() as
+ * ibv_req_notify_cq(), and each function that posts as the ibv_ function of the same name. The QP,
+ * SRQ or CQ must belong to a ferry device, which is not checked.
  */
 FERRYDV_CALL int ferrydv_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 				   struct ibv_send_wr **bad_wr);
@@ -42,7 +49,9 @@ FERRYDV_CALL int ferrydv_poll_cq_array(struct ibv_cq *cq, int num_entries, struc
 FERRYDV_CALL int ferrydv_arm_cq(struct ibv_cq *cq, int solicited_only);
 
 /*
- * These return 0 or an error number, which is EOPNOTSUPP for an object of another device.
+ * ferrydv_modify_qp(), ferrydv_get_qp_state() and ferrydv_query_device() return 0 or an error
+ * number, which is EOPNOTSUPP for an object of another device.
+ *
  * ferrydv_get_qp_state() needs no system call, except for an XRC target QP. ferrydv_query_device()
  * needs none either: it returns the attributes that the device had when it was opened.
  */

@@ -19,7 +19,10 @@
 /* The qp_type of an SRD QP. */
 #define EFA_QPT_SRD IB_QPT_RESERVED1
 
-/* The generation of a fast-registration key, which is the only part that a client may change. */
+/*
+ * The generation of a fast-registration key: the four bits that tell successive registrations of an
+ * MR apart. They are the only part of the key that a client may change.
+ */
 #define EFA_MR_GEN_SHIFT 20
 #define EFA_MR_GEN_MASK (0xfU << EFA_MR_GEN_SHIFT)
 

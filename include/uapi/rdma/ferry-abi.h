@@ -25,10 +25,16 @@
  */
 #define FERRY_INTERFACE_VERSION 2
 
-/* A private RDMA_DRIVER_* number, far above those in the kernel's list. */
+/*
+ * A private RDMA_DRIVER_* number, far above those in the kernel's list. Its
+ * bytes are "FR" in ASCII.
+ */
 #define FERRY_DRIVER_ID 0x4652
 
-/* The attribute of UVERBS_METHOD_QUERY_CONTEXT that returns a struct ferry_context_resp. */
+/*
+ * The attribute of UVERBS_METHOD_QUERY_CONTEXT that returns a struct
+ * ferry_context_resp. 0x1000 is the first ID that uverbs leave to drivers.
+ */
 #define FERRY_ATTR_QUERY_CONTEXT_RESP 0x1000
 
 struct ferry_context_cmd {

@@ -81,6 +81,7 @@ pub(crate) struct Specific<'a> {
 /// The driver's data for an EFA.
 pub(crate) type Efa<'a> = Ferry<'a, Specific<'a>>;
 
+/// An EFA's PD, with the table of the AHs that the PD has in the device.
 type Pd<'a> = crate::verbs::pd::Pd<'a, AhCache<'a>>;
 
 impl<'a> Specific<'a> {
@@ -94,8 +95,9 @@ impl<'a> Specific<'a> {
 /// An EFA has no port counters beyond the common ones.
 impl SpecificCounters for Specific<'_> {}
 
-/// Prepares the registration of an EFA with the RDMA core.
+/// Prepares the registration of an EFA with the RDMA core, with completion counters enabled.
 pub(crate) fn builder(efa: Efa<'_>) -> Result<rdma::Builder<'_, Efa<'_>>> {
+    // `None` is the node description, which an EFA does not have.
     efa.builder(rdma::NodeType::Unspecified, None)?.comp_cntr()
 }
 
@@ -170,6 +172,7 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 
     fn query_gid(&self, _port_num: u32, index: u32) -> Result<Gid> {
+        // The port has only one GID.
         match index {
             0 => Ok(Gid(self.features.network.addr)),
             _ => Err(EINVAL),
@@ -243,6 +246,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         init: &mut CqInit,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Cq<'a>, Error> {
+        // `None` is the process's own buffer for the CQEs, which only `create_cq_with_buffer` has.
         self.count_failure(Counter::CreateCqErr, Cq::new(self, init, user, None))
     }
 
@@ -343,7 +347,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         mr.try_destroy(EINVAL)
     }
 
-    // The data path of kernel clients.
+    // The data path of kernel clients. `kernel()` is `None` for a process's QP or CQ.
 
     fn post_send<'r>(
         qp: &Qp<'a>,

@@ -2,7 +2,8 @@
 
 //! An RDMA driver for the AWS Elastic Fabric Adapter (EFA), and for Ferry's emulated RoCE device.
 //!
-//! This file is the PCI driver. The rest is in layers, each of which uses only those before it:
+//! This file is the PCI driver. The rest is in layers, each of which uses only the layers listed
+//! above it:
 //!
 //! - [`hw`] talks to a device: registers, admin commands, event queues and resets.
 //! - [`verbs`] has the objects that both devices have, such as PDs and MRs.
@@ -51,6 +52,7 @@ use kernel::{
 use rdma::support::{self, Periodic};
 use recovery::Recovery;
 
+/// The PCI driver, for both EFA and the RoCE device.
 struct Driver;
 
 /// The driver's data for a bound device. The periodic [`Recovery`] owns everything else.
@@ -68,9 +70,9 @@ const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
 
 /// The devices that the driver binds.
 ///
-/// This is not a `pci_device_table!`, because that would give the module aliases. Merely installing
-/// the module would then have udev load it beside the kernel's `efa`, and chance would decide which
-/// of the two gets the device.
+/// This is not a `pci_device_table!`, because that macro would give the module aliases. Merely
+/// installing the module would then have udev load it beside the kernel's `efa`, and chance would
+/// decide which of the two gets the device.
 static PCI_TABLE: IdArray<pci::DeviceId, DeviceType, 6> = IdArray::new([
     (efa_id(0), &DeviceType::Efa),
     (efa_id(1), &DeviceType::Efa),
@@ -125,13 +127,15 @@ impl pci::Driver for Driver {
         pci: &'bound pci::Device<Core<'_>>,
         device_type: Option<&'bound DeviceType>,
     ) -> impl PinInit<DriverData<'bound>, Error> + 'bound {
-        // A device that was bound through `new_id` or `driver_override` has no entry in the table.
+        // A device that was bound through `new_id` or `driver_override` has no entry in the table,
+        // and is taken to be an EFA.
         bind(pci, device_type.copied().unwrap_or(DeviceType::Efa))
     }
 }
 
 impl support::Shutdown for Driver {
     fn shutdown(data: Pin<&DriverData<'_>>) {
+        // `job` is the `Recovery` that the periodic work runs.
         data.job().shutdown.run();
     }
 }

@@ -40,7 +40,8 @@ impl DeviceType {
         }
     }
 
-    /// Returns the version that the driver reports to the device. Only the RoCE device checks it.
+    /// Returns the version that the driver reports to the device. Only the RoCE device checks the
+    /// version, so an EFA is given 0.
     fn driver_version(self) -> u8 {
         match self {
             Self::Efa => 0,
@@ -49,6 +50,7 @@ impl DeviceType {
     }
 }
 
+/// The device's registration with the RDMA core, whose type depends on the kind of device.
 #[expect(dead_code, reason = "holding it keeps the device registered")]
 enum Registration<'a> {
     Efa(rdma::Registration<'a, efa::Efa<'a>>),
@@ -67,6 +69,7 @@ pub(crate) struct Instance<'a> {
     _interrupts: MsixVectors<'a, Interrupt<'a>>,
 }
 
+/// Registers a device with the RDMA core, which replaces the `%d` in `name` with a free number.
 fn register<'a, T: rdma::Operations>(
     builder: rdma::Builder<'a, T>,
     name: &CStr,
@@ -146,6 +149,7 @@ impl<'a> Instance<'a> {
         }
         hardware.set_reset_listeners(reset_listeners);
 
+        // Only the RoCE device has `roce_events`, so `None` means an EFA.
         let registration = match roce_events {
             None => {
                 let specific = efa::Specific::new(&hardware)?;

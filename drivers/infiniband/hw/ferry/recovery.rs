@@ -4,7 +4,7 @@
 //!
 //! The work finishes the destroy commands that the device has refused or left unanswered. And when
 //! the device has had to be reset, the work unregisters the device, sets it up anew, and registers
-//! it again. That is called a *restart*.
+//! it again. Those three steps are called a *restart*.
 //!
 //! An *instance* is the registered device from one reset to the next.
 
@@ -27,6 +27,7 @@ const MAX_RESTARTS: u32 = 5;
 /// get `IB_EVENT_DEVICE_FATAL`.
 const RESTART_DELAY_PERIODS: u32 = 2;
 
+/// The present instance, and the counts that decide when and whether the device is restarted.
 struct State<'a> {
     /// This is `None` after a restart that has failed.
     instance: Option<Instance<'a>>,
@@ -107,6 +108,7 @@ impl Job for Recovery<'_> {
         let mut state = self.state.lock();
         if let Some(Instance { hardware, .. }) = &state.instance {
             hardware.retry_deferred();
+            // A device whose admin queue has failed is reset here, once it has no active QP.
             hardware.reset_if_idle();
             // A device whose reset has failed may still do DMA, so it is never restarted.
             if !hardware.is_reset() {
@@ -118,7 +120,7 @@ impl Job for Recovery<'_> {
         if state.periods_since_reset <= RESTART_DELAY_PERIODS {
             return true;
         }
-        // This unregisters the device.
+        // Dropping the instance unregisters the device.
         state.instance = None;
         state.periods_since_reset = 0;
         if state.restarts == MAX_RESTARTS {

@@ -148,6 +148,8 @@ pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let builder = roce.builder(rdma::NodeType::IbCa, Some(c"Ferry RoCE"))?;
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.odp(&events.odp_mrs);
+    // This enables XRC, SRQs and MWs, and pairs the port with the netdev that has the address
+    // `mac`.
     builder.xrc().mw().roce(&events.port, mac)
 }
 
@@ -294,6 +296,7 @@ impl<'a> rdma::Operations for Roce<'a> {
 
     fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Pd<'a>, Error> {
         let udata = user.map(|user| user.udata());
+        // `()` is the device-specific part of the PD, which the RoCE device does not need.
         self.count_failure(Counter::AllocPdErr, Pd::new(self, udata, ()))
     }
 
@@ -417,6 +420,7 @@ impl<'a> rdma::Operations for Roce<'a> {
                 .execute(AqEntry::new(&command, AqEntry::NO_FLAGS))
             {
                 Ok(_) => Ok(()),
+                // `EBUSY` is the error for an MR that is in use, as when an MW is bound to it.
                 Err(error) => Err(error.into_errno(EBUSY)),
             }
         })
@@ -482,7 +486,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         odp::resolve_fault(mr, token, result);
     }
 
-    // The data path of kernel clients.
+    // The data path of kernel clients. `kernel()` is `None` for a process's QP or CQ.
 
     fn post_send<'r>(
         qp: &Qp<'a>,

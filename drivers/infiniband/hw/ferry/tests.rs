@@ -64,7 +64,8 @@ fn has_words(memory: TestMemory<'_>, first_word: usize, expected: &[u64]) -> boo
     words.all(|(index, &word)| memory.word(index) == Ok(word))
 }
 
-/// Writes `entry` with its phase bit, as a device would after `count` earlier entries.
+/// Writes `entry` with its phase bit, as a device would after `count` earlier entries, to a `ring`
+/// of `depth` entries.
 fn produce<T: Phased>(ring: TestMemory<'_>, depth: usize, count: usize, mut entry: T) -> Result {
     // The phase is 1 in the first pass through the ring, and flips with each pass.
     let phase = (count / depth) % 2 == 0;
@@ -104,10 +105,12 @@ impl Doorbell for &TestDoorbell {
     }
 }
 
-/// A linear congruential generator. Its fixed seeds make every failure repeatable.
+/// A linear congruential generator. The field is its state, which starts as the seed. The tests'
+/// fixed seeds make every failure repeatable.
 struct Random(u64);
 
 impl Random {
+    /// The multiplier of Knuth's MMIX generator.
     const MULTIPLIER: u64 = 6364136223846793005;
 
     /// Returns a random number of `count` bits.

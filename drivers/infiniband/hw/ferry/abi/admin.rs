@@ -128,6 +128,7 @@ impl Key {
     pub const GENERATION: Field = Field::new(23, 20);
 }
 
+// The number in brackets is the structure's size in bytes.
 layout! {
     /// A control buffer, which is host memory that a command refers to:
     /// `struct efa_admin_ctrl_buff_info`.

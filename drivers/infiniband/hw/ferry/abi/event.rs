@@ -3,6 +3,8 @@
 //! What the device reports without being asked: asynchronous events, on the asynchronous event
 //! notification queue (AENQ), and completion events, on event queues (EQs).
 //!
+//! In `Name[8]`, the number is the structure's size in bytes.
+//!
 //! C headers: [`efa_admin_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_defs.h) and
 //! [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
@@ -21,8 +23,8 @@ codes! {
         Object = 5,
         /// A WR or a peer's request needs a page of an on-demand paging MR.
         PageFault = 6,
-        /// The syndrome is 1 if the link is up, and 0 if it is down. Enabling this group raises an
-        /// event with the present state.
+        /// The port's link has changed. [`AenqEntry::syndrome`] is 1 if the link is up, and 0 if it
+        /// is down. Enabling this group raises an event with the present state.
         Port = 7,
     }
 }
@@ -51,6 +53,7 @@ layout! {
         phase: u8,
         reserved: [u8; 3],
         timestamp: u64,
+        /// Details whose layout depends on the group, such as the number of a QP.
         data: [u32; 12],
     }
 

@@ -2,6 +2,8 @@
 
 //! EFA's data path: send WQEs, receive descriptors, CQEs and the CQ doorbell.
 //!
+//! In `Name[8]`, the number is the structure's size in bytes.
+//!
 //! C header: [`efa_io_defs.h`](srctree/drivers/infiniband/hw/efa/efa_io_defs.h)
 
 use crate::{
@@ -25,7 +27,7 @@ pub const LKEY: Field = Field::new(23, 0);
 
 /// In a CQ's doorbell: the number of CQEs consumed, summed over the CQ's rings (sub-CQs).
 pub const CQ_DB_CONSUMER_INDEX: Field = Field::new(15, 0);
-/// In a CQ's doorbell: the number of completion events seen.
+/// In a CQ's doorbell: the number of completion events seen, modulo 4.
 pub const CQ_DB_CMD_SN: Field = Field::new(30, 29);
 /// In a CQ's doorbell: asks for a completion event.
 pub const CQ_DB_ARM: u32 = 1 << 31;
@@ -78,10 +80,10 @@ codes! {
 layout! {
     /// A send WQE: `struct efa_io_tx_wqe`, with the fields of its `struct efa_io_tx_meta_desc`.
     TxWqe[64] {
-        /// Software's id for the WR, which the CQE repeats.
+        /// The *request id*: software's number for the WR, which the CQE repeats.
         req_id: u16,
         /// C's `ctrl1` in the low byte and `ctrl2` in the high byte: [`TxWqe::OP_TYPE`] and the
-        /// flags that are declared with it.
+        /// flags from [`TxWqe::HAS_IMM`] to [`TxWqe::REQUIRED`].
         ctrl: u16,
         dest_qp_num: Qpn,
         /// The number of inline bytes with [`TxWqe::INLINE_MSG`], and otherwise of SGEs.
@@ -238,8 +240,8 @@ impl Cqe {
         }
     }
 
-    /// Adds the upper 48 bits of a 64-bit request id to a send CQE. They overlay three fields that
-    /// only a receive CQE uses.
+    /// Adds the upper 48 bits of a 64-bit request id to a send CQE. They overlay `length`, `ah` and
+    /// `src_qp_num`, which only a receive CQE uses.
     pub fn with_req_id_ex(self, req_id_ex: [u16; 3]) -> Self {
         Self {
             length: req_id_ex[0],

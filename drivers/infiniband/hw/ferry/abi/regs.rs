@@ -12,7 +12,7 @@ use crate::Field;
 
 /// Amazon's PCI vendor ID.
 pub const VENDOR_ID: u16 = 0x1d0f;
-/// The PCI device IDs of the EFA generations, oldest first.
+/// The PCI device IDs of the generations of AWS's Elastic Fabric Adapter (EFA), oldest first.
 pub const DEVICE_IDS: [u16; 5] = [0xefa0, 0xefa1, 0xefa2, 0xefa3, 0xefa4];
 /// The BAR that holds the registers.
 pub const REG_BAR: u32 = 0;
@@ -115,6 +115,7 @@ codes! {
     }
 }
 
+// The number in brackets is the structure's size in bytes.
 layout! {
     /// The answer to a write of [`MMIO_REG_READ`]: `struct efa_admin_mmio_req_read_less_resp`.
     MmioReadResp[8] {

@@ -44,7 +44,7 @@ impl Cursor {
         self.count
     }
 
-    /// Returns the low 16 bits of the count, which is what a doorbell carries.
+    /// Returns the low 16 bits of [`Self::count`], which is what a doorbell carries.
     pub fn doorbell(self) -> u16 {
         self.count as u16
     }

@@ -15,7 +15,7 @@ pub mod wqe;
 
 /// Red Hat's PCI vendor ID, under which QEMU sets a range of device IDs aside for experiments.
 pub const VENDOR_ID: u16 = 0x1af4;
-/// The PCI device ID.
+/// The PCI device ID, which is the first of QEMU's experimental range, 0x10f0 to 0x10ff.
 pub const DEVICE_ID: u16 = 0x10f0;
 
 /// The version of the interface that this module describes.
@@ -25,8 +25,8 @@ pub const DEVICE_ID: u16 = 0x10f0;
 /// [`HostInfo`](crate::admin::HostInfo), and `libferry` in [`user::AllocUcontextCmd`].
 pub const VERSION: u8 = 2;
 
-/// The number of bytes that each user access region (UAR) has in the doorbell BAR. The doorbell is
-/// the first 32 bits.
+/// The number of bytes that each user access region (UAR) has in the doorbell BAR. A UAR belongs to
+/// one process, or to all kernel clients, and its first 32 bits are their doorbell.
 pub const UAR_SIZE: u32 = 64 << 10;
 /// The offset in a UAR of the device's clock, which must be read as one 64-bit word.
 pub const CLOCK_OFFSET: usize = 8;

@@ -127,8 +127,9 @@ impl<T: Copy, S: DerefMut<Target = [Slot<T>]>> TagTable<S> {
 
     /// Moves the table to `new_slots`. Every WR keeps its tag.
     ///
-    /// Returns the storage that is left over, so that the caller can free it outside its lock. That
-    /// is the old storage or, if `new_slots` is too small to replace it, `new_slots` itself.
+    /// Returns the storage that is left over, so that the caller can free it outside its lock. The
+    /// storage left over is the old storage or, if `new_slots` is too small to replace it,
+    /// `new_slots` itself.
     pub fn grow_into(&mut self, mut new_slots: S) -> S {
         let old_len = self.slots.len();
         let Some(start) = new_slots.get_mut(..old_len) else {

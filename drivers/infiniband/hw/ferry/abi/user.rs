@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The driver-specific data of uverbs commands on EFA: what the driver exchanges with `libefa`.
+//! The driver-specific data of uverbs commands on EFA: what the driver exchanges with `libefa`,
+//! rdma-core's provider for EFA.
 //!
 //! `CreateQpCmd` stands for `struct efa_ibv_create_qp`, `CreateQpResp` for
 //! `struct efa_ibv_create_qp_resp`, and so on. An `mmap_key` is the offset to pass to `mmap()`, and
 //! the matching `_off` or `_offset` field is relative to that mapping.
+//!
+//! In `Name[8]`, the number is the structure's size in bytes.
 //!
 //! C header: [`include/uapi/rdma/efa-abi.h`](srctree/include/uapi/rdma/efa-abi.h)
 
@@ -35,12 +38,13 @@ pub mod caps {
     pub const CQ_WITH_EXT_MEM: u32 = 1 << 7;
     /// The device has completion counters.
     pub const COMP_CNTR: u32 = 1 << 8;
-    /// Send WQEs can have 64-bit request ids.
+    /// Send WQEs can have 64-bit request ids. A request id is software's number for a WR.
     pub const SQ_64_BIT_REQ_ID: u32 = 1 << 9;
 }
 
 /// The ioctl attributes that give a new completion counter its memory:
-/// `EFA_IB_ATTR_CREATE_COMP_CNTR_COMP_BUFFER` for successes, and `_ERR_BUFFER` for errors.
+/// `EFA_IB_ATTR_CREATE_COMP_CNTR_COMP_BUFFER` for successes, and `_ERR_BUFFER` for errors. Uverbs
+/// leave the IDs from 0x1000 on to drivers.
 pub const COMP_CNTR_BUFFER_ATTRS: [u16; 2] = [0x1000, 0x1001];
 
 /// The ids of the ioctl method behind `efadv_query_mr()`, and of its attributes.
@@ -185,7 +189,7 @@ impl CreateCqCmd {
     pub const MIN_SIZE: usize = core::mem::offset_of!(Self, flags);
     /// The CQ has a completion channel.
     pub const WITH_COMPLETION_CHANNEL: u8 = 1 << 0;
-    /// A CQE carries the sender's GID if the receiver has no AH for it.
+    /// A CQE carries the sender's GID if the receiver has no AH for that GID.
     pub const WITH_SGID: u8 = 1 << 1;
     /// Send CQEs carry 64-bit request ids.
     pub const WITH_SQ_COMP_64_BIT_REQ_ID: u8 = 1 << 2;

@@ -4,6 +4,10 @@
 //!
 //! The device allows only one AH for each PD and destination GID, but verbs allow any number. So
 //! the verbs' AHs with the same PD and GID share one AH in the device.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     Efa,
@@ -87,6 +91,7 @@ impl<'a> Ah<'a> {
             Ok(handle)
         };
         let cache = &pd.specific;
+        // The last closure reads the AH's number, whether the AH is new or was in the cache.
         let (device_ah, id) = cache.get_or_create(dgid, create, |handle| Ok(handle.live()?.ah))?;
         if let Some(udata) = udata {
             udata.respond(&CreateAhResp {

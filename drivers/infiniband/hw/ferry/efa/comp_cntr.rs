@@ -4,6 +4,10 @@
 //!
 //! A completion counter has two entries, one for successes and one for errors. Each entry is one of
 //! the device's *event counters*, whose value the device writes to the process's memory.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     qp::Qp,
@@ -197,8 +201,8 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
             .run(&AttachEventCounter { attachment: comp })?;
         let result = self.hardware.run(&AttachEventCounter { attachment: err });
         if result.is_err() {
-            // If this fails too, the event counter stays in use. The driver then keeps its memory
-            // pinned until a later destroy succeeds, or the device is reset.
+            // If the detach fails too, the event counter of successes stays in use. The driver then
+            // keeps its memory pinned until a later destroy succeeds, or the device is reset.
             let _ = self.hardware.run(&DetachEventCounter { attachment: comp });
         }
         result
@@ -225,7 +229,7 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
 
     fn try_destroy_comp_cntr(&self, counter: &CompCntr<'a>) -> Result {
         // Both event counters write to the process's memory, so both must be gone for a success. If
-        // only the second destroy fails, the counter is useless, but the process can try again.
+        // only the destroy of `err` fails, the counter is useless, but the process can try again.
         counter.comp.try_destroy()?;
         counter.err.try_destroy()
     }

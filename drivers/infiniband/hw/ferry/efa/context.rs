@@ -25,6 +25,7 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     /// Allocates a UAR, and tells the provider the device's limits.
     pub(crate) fn new(efa: &Efa<'a>, udata: &Udata) -> Result<Self> {
+        // The request's size is not checked, so fields that a provider does not send read as 0.
         let request = udata.request_prefix::<AllocUcontextCmd>()?;
         let limits = &efa.features.queues;
 

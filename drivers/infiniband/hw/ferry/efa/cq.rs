@@ -7,6 +7,10 @@
 //!
 //! A user access region (UAR) is the pages of doorbells that belong to one process, or to all
 //! kernel clients.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     data::{
@@ -75,6 +79,7 @@ enum Backing {
     Mapped(Arc<SharedPages>),
     /// A process has provided the memory.
     Pinned(Umem),
+    /// The driver has allocated the memory for a kernel client.
     Kernel(Arc<Dma>),
 }
 
@@ -86,7 +91,7 @@ impl Backing {
             return Ok(Self::Mapped(Arc::new(pages, GFP_KERNEL)?));
         };
         let mut umem = buffer.pin(size.next_multiple_of(PAGE_SIZE))?;
-        // The admin command has room for only one address.
+        // The admin command has room for only one DMA address.
         if !umem.is_contiguous() {
             return Err(EINVAL);
         }
@@ -257,6 +262,7 @@ impl<'a> Cq<'a> {
             response.q_mmap_key = user.mmap_entry_insert(pages.clone())?;
         }
         if reply.flags & CreateCqResp::DB_VALID != 0 {
+            // `share` lets the process `mmap()` the page with the doorbell.
             let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL_SIZE)?;
             response.comp_mask = user::CreateCqResp::DB_OFF;
             response.db_mmap_key = doorbell.key;
@@ -316,6 +322,7 @@ impl<'a> Cq<'a> {
         self.kernel.as_ref().map(|kernel| &kernel.cq)
     }
 
+    /// Destroys the CQ in the device. If the device refuses, the CQ goes on getting its events.
     pub(crate) fn try_destroy(&self) -> Result {
         match &self.subscription {
             Some(subscription) => self.handle.try_destroy_routed(&[subscription]),

@@ -63,14 +63,17 @@ impl SendRing for IoMapping<'_> {
     }
 }
 
+/// The reader of a CQ's CQEs, with real DMA memory and a real doorbell.
 type DevicePoller<'a> = Poller<Dma, IoMapping<'a>, qp::Ref>;
 pub(crate) type KernelCq<'a> = cq::KernelCq<DevicePoller<'a>>;
+/// Keeps a send or receive queue attached to the CQ on which its WRs complete, until dropped.
 pub(super) type Attachment<'a> = cq::Attachment<DevicePoller<'a>>;
 
 /// Attaches `queue`, which belongs to `qp` and completes on the ring (sub-CQ) with the index
 /// `sub_cq`, to `cq`. Polling `cq` then yields the queue's completions.
 ///
-/// This fails with `EEXIST` if the CQ already has a queue with that `key`.
+/// This fails with `EEXIST` if the CQ already has a queue with that `key`, which is the QP's number
+/// and the type of queue.
 pub(super) fn attach<'a>(
     cq: &Arc<KernelCq<'a>>,
     key: QueueKey,

@@ -4,6 +4,9 @@
 //!
 //! A user access region (UAR) is the pages of doorbells that belong to one process, or to all
 //! kernel clients.
+//!
+//! A `QpHandle` owns the QP in the device, and the memory of its rings. `live` returns the handle's
+//! destroy command, which holds the QP's number, unless the QP may have been destroyed.
 
 mod create;
 pub(crate) mod state;

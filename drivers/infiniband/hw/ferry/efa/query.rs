@@ -18,7 +18,8 @@ use rdma::{
     Udata, //
 };
 
-/// Each capability that the driver knows, as the device's bit and as `libefa`'s bit.
+/// Each capability that the driver knows, as the device's bit and as the bit for `libefa`,
+/// rdma-core's provider.
 const CAPS: [(u32, u32); 7] = [
     (caps::RDMA_READ, user::caps::RDMA_READ),
     (caps::RDMA_WRITE, user::caps::RDMA_WRITE),

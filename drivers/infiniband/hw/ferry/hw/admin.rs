@@ -2,9 +2,9 @@
 
 //! The admin queue, through which the driver sends commands to the device.
 //!
-//! It consists of a ring of commands (AQ) and a ring of their completions (ACQ). Many commands can
-//! be in flight, and each is waited for by the thread that sent it. A command in flight occupies a
-//! *slot*, whose index is in the low bits of the command's ID.
+//! The admin queue consists of a ring of commands (AQ) and a ring of their completions (ACQ). Many
+//! commands can be in flight, and each is waited for by the thread that sent it. A command in
+//! flight occupies a *slot*, whose index is in the low bits of the command's ID.
 
 use super::ring::Memory;
 use ferry_abi::{
@@ -45,18 +45,20 @@ enum CommandState {
 /// Why a completion from the device was ignored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum BadCompletion {
-    /// Its checksum is wrong.
+    /// The completion's checksum is wrong.
     Checksum,
-    /// No command with its ID is in flight, so the device has repeated or invented it.
+    /// No command with the completion's ID is in flight, so the device has repeated or invented the
+    /// completion.
     Unexpected,
 }
 
-/// The positions in both rings, and the state of each slot. It has no lock, and never waits.
+/// The positions in both rings, and the state of each slot. This type has no lock, and never waits.
 pub(crate) struct AdminRings {
     version: AdminApiVersion,
     aq_cursor: Cursor,
     acq_cursor: Cursor,
     slots: KVec<CommandState>,
+    /// No more commands are accepted, because the device has failed or is being reset.
     closed: bool,
 }
 
@@ -72,7 +74,8 @@ impl AdminRings {
         })
     }
 
-    /// Writes a command for `slot` to the ring `aq`, and returns the value for the doorbell.
+    /// Writes a command for `slot` to the ring `aq`, and returns the value for the doorbell: the
+    /// number of commands submitted so far, modulo 2^16.
     pub(crate) fn submit(
         &mut self,
         aq: &impl Memory,
@@ -162,8 +165,9 @@ pub(crate) struct Processed {
 pub(crate) struct AdminQueue {
     #[pin]
     rings: SpinLockIrq<AdminRings>,
-    /// The thread that writes the doorbell holds this. Other threads rely on the holder to announce
-    /// their commands too. So this is a spinlock, which keeps the holder from being preempted.
+    /// The thread that writes the doorbell holds this lock. Other threads rely on the holder to
+    /// announce their commands too. So this is a spinlock, which keeps the holder from being
+    /// preempted.
     #[pin]
     doorbell_lock: SpinLock<()>,
     /// For each slot, what the sender of its command sleeps on.
@@ -337,7 +341,8 @@ impl Slot {
         self.queue.completion(self.index as u8)
     }
 
-    /// Records that the slot's command has timed out. Returns whether all slots' commands now have.
+    /// Records that the slot's command has timed out. Returns whether the commands of all slots
+    /// have now timed out.
     pub(crate) fn mark_timed_out(&self) -> bool {
         let mut pool = self.queue.pool.lock();
         pool.timed_out |= 1 << self.index;

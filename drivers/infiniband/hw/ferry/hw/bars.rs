@@ -26,6 +26,7 @@ const REGION_NAME: &CStr = c"ferry";
 /// A BAR whose parts the device assigns to queues.
 pub(crate) struct Bar<'a> {
     hardware: Arc<Hardware<'a>>,
+    /// The whole BAR, from which parts are mapped.
     window: BarWindow<'a>,
     caching: Caching,
     /// Offsets below this one would expose the device's own registers.
@@ -70,6 +71,7 @@ impl<'a> Bar<'a> {
         )
     }
 
+    /// Opens the BAR `number`. With `reserve_as`, the BAR is also reserved under that name.
     fn open(
         hardware: &Arc<Hardware<'a>>,
         number: u32,

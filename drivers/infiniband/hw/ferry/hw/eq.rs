@@ -3,6 +3,9 @@
 //! Event queues (EQs), through which the device tells the driver which armed CQs have new CQEs.
 //!
 //! Each completion vector has one EQ and one MSI-X interrupt.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses.
 
 use super::{
     features::Features,
@@ -34,7 +37,7 @@ pub(crate) trait CqListener: Send + Sync {
 
 /// The listeners of an EQ's CQs, by CQ number.
 type Listeners<'a> = Routes<CqId, Arc<dyn CqListener + 'a>>;
-/// Keeps a CQ's listener in its EQ's table, until it is dropped.
+/// Keeps a CQ's listener in its EQ's table, until the subscription is dropped.
 pub(crate) type Subscription<'a> = Route<CqId, Arc<dyn CqListener + 'a>>;
 
 impl ResetListener for Listeners<'_> {
@@ -108,6 +111,7 @@ impl<'a> EventQueue<'a> {
         self.arm();
     }
 
+    /// Passes one entry of the EQ to the listener of the CQ that the entry names.
     fn dispatch(&self, eqe: &Eqe) {
         let event_type = Eqe::EVENT_TYPE.get(eqe.common);
         if event_type == Eqe::EVENT_TYPE_COMPLETION {

@@ -14,11 +14,12 @@ use rdma::support::Utsname;
 
 /// The deepest ring that the device's 16-bit depths and doorbells can describe.
 pub(crate) const MAX_DEPTH: u32 = 1 << 15;
-/// A command names an EQ's MSI-X vector in one byte, and vector 0 belongs to the admin queue.
+/// The most event queues (EQs), on which armed CQs report completions. A command names an EQ's
+/// MSI-X vector in one byte, and vector 0 belongs to the admin queue.
 const MAX_EQS: u32 = u8::MAX as u32;
 /// The version of EFA's specification that the driver follows: 2.0.
 const SPEC_VERSION: u16 = 0x0200;
-/// The driver cannot work with a device that lacks one of these.
+/// The driver cannot work with a device that lacks one of these features.
 const REQUIRED_FEATURES: [FeatureId; 4] = [
     FeatureId::AenqConfig,
     FeatureId::NetworkAttr,
@@ -86,6 +87,7 @@ impl Features {
         let more_queues = if supports(FeatureId::QueueAttr2) {
             get(hardware)?
         } else {
+            // A device without this feature has only the one limit for inline data.
             QueueAttrDesc2 {
                 inline_buf_size_ex: queues.inline_buf_size as u16,
                 ..Default::default()

@@ -2,8 +2,9 @@
 
 //! [`Handle`], which owns an object in the device and the memory that the object uses.
 //!
-//! Memory must not be freed while the device can still write to it. Keeping both in one value makes
-//! that hold on every path: the memory is released only after the object's destruction is certain.
+//! Memory must not be freed while the device can still write to it. Keeping the object and its
+//! memory in one value enforces that rule on every path: the memory is released only after the
+//! object's destruction is certain.
 //!
 //! An admin command in flight occupies a *slot* of the admin queue, in which its completion arrives
 //! even after a timeout. A destroy command that the device refuses or does not answer is
@@ -79,7 +80,8 @@ enum State {
 
 /// A [`State`] that can be changed through a shared reference.
 ///
-/// It needs no lock, because the RDMA core lets nothing else use an object that is being destroyed.
+/// The cell needs no lock, because the RDMA core lets nothing else use an object that is being
+/// destroyed.
 struct StateCell(Atomic<i16>);
 
 impl StateCell {
@@ -118,7 +120,7 @@ impl StateCell {
 /// If the device does not confirm the destroy, [`Hardware::defer_release`] keeps the memory.
 pub(crate) struct Handle<'a, D: Command, M: Send + 'static = (), P: Parents = ParentIds> {
     pub(crate) hardware: Arc<Hardware<'a>>,
-    /// The command that destroys the object. It is also where the object's number is kept.
+    /// The command that destroys the object. The object's number is kept only in this command.
     pub(crate) destroy: D,
     pub(crate) parents: P,
     state: StateCell,
@@ -305,7 +307,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         result
     }
 
-    /// Destroys an object whose destroy cannot be deferred, and returns whether that has worked.
+    /// Destroys an object whose destroy cannot be deferred, and returns whether the object is gone.
     ///
     /// After a failure the caller has to reset the device. So a refused destroy is sent once more,
     /// and one that has timed out is given a second timeout.

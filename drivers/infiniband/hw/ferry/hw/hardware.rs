@@ -12,8 +12,8 @@
 //! 3. The device is reset once no QP is active, or at once if it could otherwise write to memory
 //!    that the driver cannot keep.
 //!
-//! A reset here is always followed by turning off bus mastering. Either of the two is enough to
-//! stop the device's DMA.
+//! A reset here is always followed by turning off bus mastering. Either the reset or the loss of
+//! bus mastering is enough to stop the device's DMA.
 
 mod command;
 mod deferred;
@@ -50,6 +50,7 @@ use kernel::{
 };
 use rdma::support::Leakable;
 
+/// How far the device is on its way from working to having been reset.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Running,
@@ -66,7 +67,8 @@ enum State {
     ResetFailed,
 }
 
-/// Is told when the device has been reset, in order to flush WRs and take the port down.
+/// A listener that is told when the device has been reset, in order to flush WRs and take the port
+/// down.
 pub(crate) trait ResetListener: Send + Sync {
     /// This is also called if the reset has failed. It must not sleep.
     fn handle_reset(&self);
@@ -91,12 +93,14 @@ pub(crate) struct Hardware<'a> {
     pub(crate) counters: Counters,
     pub(crate) admin: Arc<AdminQueue>,
     admin_api_version: AdminApiVersion,
+    /// The rings are leaked, and not freed, if the device cannot be stopped.
     rings: Leakable<Rings>,
     timeouts: command::Timeouts,
     async_events: Pin<KBox<AsyncEvents>>,
     /// The lock is held during a reset, so that whoever asks for the state waits for the outcome.
     state: Pin<KBox<Mutex<State>>>,
     reset_listeners: Pin<KBox<SpinLock<ResetListeners<'a>>>>,
+    /// Memory that its owners have given up, but that the device may still reach.
     deferred: deferred::DeferredReleases,
     /// The number of QPs whose traffic a reset would interrupt.
     active_qps: Atomic<isize>,
@@ -156,7 +160,7 @@ impl<'a> Hardware<'a> {
         // No event has been consumed yet.
         registers.write(regs::AENQ_CONS_DB, 0);
 
-        // This unmasks the interrupt.
+        // Clearing the mask enables MSI-X vector 0.
         registers.write(regs::INTR_MASK, 0);
     }
 
@@ -215,7 +219,8 @@ impl<'a> Hardware<'a> {
         }
     }
 
-    /// Resets the device and turns off its bus mastering, unless that has already been tried.
+    /// Resets the device and turns off its bus mastering, unless a reset has already been tried.
+    /// `state` is the content of the locked `self.state`.
     ///
     /// If there is a `cause`, it is logged as the end of the sentence "it ...".
     fn reset_locked(&self, state: &mut State, reason: ResetReason, cause: Option<Arguments<'_>>) {

@@ -20,9 +20,10 @@ pub(crate) enum Interrupt<'a> {
     /// Vector 0, which signals admin completions and asynchronous events.
     Admin {
         hardware: Arc<Hardware<'a>>,
+        /// This is `None` for an EFA, which has no events of its own kind.
         device_events: Option<Arc<dyn EventHandler>>,
     },
-    /// A completion vector.
+    /// A completion vector, with the event queue on which its armed CQs report new CQEs.
     Completion(Arc<EventQueue<'a>>),
 }
 

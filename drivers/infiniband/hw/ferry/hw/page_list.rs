@@ -19,7 +19,8 @@ use ferry_abi::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
-/// This is more than 1 where the kernel's pages are larger than 4 KiB.
+/// The blocks in one kernel page. There is more than 1 where the kernel's pages are larger than 4
+/// KiB.
 const BLOCKS_PER_PAGE: usize = PAGE_SIZE / BLOCK_SIZE;
 
 /// One kernel page of a list's own memory.
@@ -30,8 +31,8 @@ struct ListPage<M> {
 
 /// The memory of a direct or an indirect list.
 ///
-/// It consists of single pages, so that no length of list is hard to allocate. The blocks come
-/// first, and the chunks are numbered as further blocks after them.
+/// The memory consists of single pages, so that no length of list is hard to allocate. The blocks
+/// come first, and the chunks are numbered as further blocks after them.
 pub(crate) struct PageList<M>(KVVec<ListPage<M>>);
 
 impl<M: Memory> PageList<M> {
@@ -107,7 +108,8 @@ impl<M: Memory> PageList<M> {
 
     /// Fills the chunks with the addresses of the blocks, and returns the first chunk.
     fn write_chunks(&self, block_count: usize, chunk_count: usize) -> Result<CtrlBuffInfo> {
-        // Each chunk ends with the address and the length of the next, so write the last first.
+        // Each chunk ends with the address and the length of the next, so the chunks are written
+        // from the last to the first.
         let mut next_chunk = CtrlBuffInfo::default();
         for chunk in (0..chunk_count).rev() {
             let first_block = chunk * BLOCKS_PER_CHUNK;

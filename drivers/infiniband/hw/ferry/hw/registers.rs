@@ -31,8 +31,8 @@ use rdma::support::{BusMaster, Leakable};
 const MIN_READ_TIMEOUT_MS: u32 = 500;
 /// How often the driver looks for the answer to a register read.
 const READ_POLL_INTERVAL: Delta = Delta::from_micros(50);
-/// The timeout of admin commands, if the device names none. It lets the driver outlast a device
-/// that stalls for 30 s, as an emulated one can on a busy host.
+/// The timeout of admin commands, if the device names none. This timeout lets the driver outlast a
+/// device that stalls for 30 s, as an emulated one can on a busy host.
 const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 35_000;
 /// The bits of the register `CONTROLLER_VERSION` that hold the version.
 const CONTROLLER_VERSION_MASK: u32 = 0xff_ffff;
@@ -93,7 +93,8 @@ enum ResetPhase {
 pub(crate) struct Registers<'a> {
     pci: &'a pci::Device<Bound>,
     bar: pci::Bar<'a, { regs::SIZE }>,
-    /// The buffer to which the device writes the answer to a register read.
+    /// The buffer to which the device writes the answer to a register read. The buffer is leaked if
+    /// the device's DMA cannot be stopped.
     response: Leakable<Dma>,
     /// The ID of the most recent read. Its lock lets only one read at a time use `response`.
     read_id: Pin<KBox<Mutex<u16>>>,
@@ -142,7 +143,8 @@ impl<'a> Registers<'a> {
         Ok(zerocopy::transmute!(word))
     }
 
-    /// Reads a register. This sleeps, and fails if the device does not answer.
+    /// Returns the value of the register at the byte `offset`. This sleeps, and fails if the device
+    /// does not answer.
     pub(crate) fn read(&self, offset: usize) -> Result<u32> {
         let offset = offset as u16;
         let mut read_id = self.read_id.lock();
@@ -260,6 +262,7 @@ impl<'a> Registers<'a> {
             }
         };
         let dma_width = regs::CAPS_DMA_ADDR_WIDTH.get(caps);
+        // A PCI device can address at least 32 bits, and a DMA address has at most 64.
         if !(32..=64).contains(&dma_width) {
             dev_err!(self.pci, "the device claims {} address bits\n", dma_width);
             return Err(EINVAL);

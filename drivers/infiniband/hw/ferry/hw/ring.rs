@@ -53,8 +53,8 @@ pub(crate) trait Memory {
         self.store(first_word, entry)
     }
 
-    /// Returns a copy of the entry at `cursor`, if its phase bit shows that the device has written
-    /// it.
+    /// Returns a copy of the entry at `cursor`, if the device has written that entry. The entry's
+    /// phase bit, which flips with each pass over the ring, shows whether the device has done so.
     ///
     /// The memory can hold several rings of the same depth, as an EFA CQ's does. `ring_index`
     /// selects one of them.
@@ -79,7 +79,8 @@ pub(crate) trait Memory {
 
     /// Passes each new entry of a ring to `handle`, and moves `cursor` past it.
     ///
-    /// This stops after one pass through the ring, so that a device cannot keep it going for ever.
+    /// This stops after one pass through the ring, so that a device cannot keep the loop going for
+    /// ever.
     fn drain<T: Phased>(&self, cursor: &mut Cursor, mut handle: impl FnMut(T)) {
         for _ in 0..cursor.depth() {
             // The memory holds only one ring, so its index is 0.

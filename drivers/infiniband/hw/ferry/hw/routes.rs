@@ -19,6 +19,7 @@ use kernel::{
     },
 };
 
+/// One object's route, as the table stores it.
 struct Entry<V> {
     listener: V,
     /// Tells this entry from a later one with the same key.

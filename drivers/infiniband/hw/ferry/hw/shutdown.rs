@@ -2,9 +2,9 @@
 
 //! Stops the device's DMA for a reboot or a kexec, even in the middle of a restart.
 //!
-//! A *restart* is the driver's recovery after a device reset. It unregisters and registers the
-//! device, and so waits for kernel clients, possibly for ever. Therefore a shutdown does not wait
-//! for a restart. The shutdown only keeps the restart from turning bus mastering on again.
+//! A *restart* is the driver's recovery after a device reset. A restart unregisters and registers
+//! the device, and so waits for kernel clients, possibly for ever. Therefore a shutdown does not
+//! wait for a restart. The shutdown only keeps the restart from turning bus mastering on again.
 
 use super::{hardware::Hardware, registers::PciFunction};
 use ferry_abi::regs::ResetReason;
@@ -15,7 +15,7 @@ use kernel::{
 
 struct State<'a> {
     has_shut_down: bool,
-    /// What a shutdown has to reset. This is `None` during a restart.
+    /// The device that a shutdown has to reset. This is `None` during a restart.
     hardware: Option<Arc<Hardware<'a>>>,
 }
 

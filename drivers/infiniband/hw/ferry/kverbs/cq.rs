@@ -45,7 +45,8 @@ pub(crate) struct CqState {
 }
 
 impl CqState {
-    /// Disarms the CQ, and returns whether it was armed. If it was, the client must be notified.
+    /// Disarms the CQ, and returns whether it was armed. If the CQ was armed, the client must be
+    /// notified.
     fn disarm(&mut self) -> bool {
         core::mem::take(&mut self.is_armed)
     }
@@ -57,9 +58,10 @@ pub(crate) trait CqPoller: Unpin {
     type Key: Copy;
     /// Identifies a QP to the client. This is [`qp::Ref`], except in KUnit tests.
     type Qp;
-    /// The poller's data for a queue that is not attached. Dropping it may sleep.
+    /// The poller's data for a queue that is not attached. Dropping this data may sleep.
     type Detached;
 
+    /// Returns the part of the poller's state that both kinds of device have.
     fn state(&mut self) -> &mut CqState;
 
     /// Detaches a queue. CQEs that the device has written for that queue yield no completions.
@@ -75,7 +77,8 @@ pub(crate) trait CqPoller: Unpin {
     /// to poll.
     fn arm(&mut self, notify: CqNotify) -> Result<bool>;
 
-    /// Is called for each completion event that the device raises.
+    /// Counts a completion event that the device has raised. Only EFA needs the count, for its
+    /// doorbell.
     fn count_event(&mut self) {}
 
     /// Passes completions to `deliver`, until there are no more or `deliver` breaks off.

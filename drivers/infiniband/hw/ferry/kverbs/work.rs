@@ -88,6 +88,7 @@ pub(crate) struct WrRecord {
     pub(crate) token: u64,
     pub(crate) opcode: Opcode,
     /// The size of a receive's buffers, or of the data that a read or an atomic operation returns.
+    /// This is 0 for other WRs.
     pub(crate) length: u32,
 }
 

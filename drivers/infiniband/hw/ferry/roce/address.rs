@@ -18,7 +18,8 @@ use rdma::{
 
 /// Converts `attr` for the device. This fails with `EINVAL` if a value does not fit in its field.
 pub(crate) fn encode(attr: &AhAttr) -> Result<AddressVector> {
-    // UCX sets bits beyond the flow label's 20, and other drivers ignore them.
+    // The UCX library sets bits above the flow label's 20 bits, and other drivers ignore those
+    // bits.
     let mut attr = *attr;
     attr.flow_label &= AddressVector::FLOW_LABEL.mask();
 

@@ -63,6 +63,7 @@ impl<'a> Context<'a> {
         check_provider_version(roce, caller)?;
         let uar = Uar::new(&roce.hardware)?;
         let offset = doorbell_offset(uar.id());
+        // `share` lets the process `mmap()` the page with the doorbell.
         let doorbell = roce.doorbells.share(caller, offset, DOORBELL_SIZE)?;
         let response = AllocUcontextResp {
             db_mmap_key: doorbell.key,

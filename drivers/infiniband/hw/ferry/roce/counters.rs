@@ -37,6 +37,7 @@ impl SpecificCounters for Specific {
     }
 
     fn read(&self, hardware: &Hardware<'_>, values: &mut [u64]) -> Result {
+        // `values` is in the order of `names`, which lists the sets as `PortStatsType::ALL` does.
         let values_by_set = values.chunks_exact_mut(COUNTERS_PER_SET);
         for (values_of_set, &set) in values_by_set.zip(PortStatsType::ALL) {
             values_of_set.copy_from_slice(&read_set(hardware, set)?);
@@ -56,6 +57,8 @@ fn traffic(bytes: u64, packets: u64, multicast_packets: u64) -> Traffic {
 
 /// Reads the counters that InfiniBand's performance management defines for a port.
 pub(super) fn port_counters(hardware: &Hardware<'_>) -> Result<PortCounters> {
+    // Both patterns follow `PortStatsType::names`. The two counters that are skipped are
+    // `duplicate_requests` and `out_of_sequence`.
     let [tx_bytes, tx_frames, tx_multicast, rx_bytes, rx_frames, rx_multicast] =
         read_set(hardware, PortStatsType::Traffic)?;
     let [_, _, icrc_errors, malformed, pkey_violations, link_downed] =

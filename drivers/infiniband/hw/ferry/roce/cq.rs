@@ -4,6 +4,10 @@
 //!
 //! A process allocates its CQ's ring itself, and the driver pins that ring. For a kernel client the
 //! driver allocates the ring. Only a process's CQ can be resized.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     data::{
@@ -125,6 +129,8 @@ impl<'a> Cq<'a> {
         } else {
             0
         };
+        // The first closure builds the command from the ring's pages. The second wraps the ring's
+        // memory, its *backing*, for the handle to own.
         let (handle, cqn) = backing.create_object(
             hardware,
             layout.queue_size(),
@@ -163,6 +169,7 @@ impl<'a> Cq<'a> {
         let layout = cq_layout(roce, cqe, self.cqe_format)?;
         let backing = Backing::pin_requested_ring(udata, layout)?;
         let mut ring = self.handle.memory()?.lock();
+        // An earlier resize whose command has timed out must have completed before another starts.
         ring.finish_late_resize()?;
         ring.resize(&roce.hardware, backing, layout, |memory| ResizeCq {
             memory,
@@ -184,6 +191,7 @@ impl<'a> Cq<'a> {
         self.kernel.as_ref()
     }
 
+    /// Destroys the CQ in the device. If the device refuses, the CQ goes on getting its events.
     pub(super) fn try_destroy(&self) -> Result {
         self.handle
             .try_destroy_routed(&[&self.subscription, &self.event_route])

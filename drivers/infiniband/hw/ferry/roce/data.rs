@@ -65,8 +65,10 @@ use work::{
     WorkQueue, //
 };
 
+/// The reader of a CQ's CQEs, with real DMA memory.
 type DevicePoller = Poller<KernelPages, qp::Ref>;
 pub(crate) type KernelCq = cq::KernelCq<DevicePoller>;
+/// Keeps a queue attached to its CQ, until dropped.
 type Attachment = cq::Attachment<DevicePoller>;
 
 /// Attaches `queue`, which `qp` uses, to `cq`. The attachment's key is the queue's cookie.

@@ -2,8 +2,8 @@
 
 //! Handles the asynchronous events that only the RoCE device has.
 //!
-//! An event concerns the port's link, a page fault, or a CQ, a QP or an SRQ. The last kind is
-//! reported to the object's owner as an `ib_event`.
+//! An event concerns the port's link, a page fault, or a CQ, a QP or an SRQ. An event of a CQ, a QP
+//! or an SRQ is reported to the object's owner as an `ib_event`.
 
 use crate::hw::{
     handle::Handle,

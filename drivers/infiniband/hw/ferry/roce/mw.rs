@@ -3,6 +3,8 @@
 //! The verbs for memory windows (MWs).
 //!
 //! The driver only allocates and frees MWs. A process binds them with WRs on a send queue.
+//!
+//! A `Handle<D>` owns an object in the device, and the admin command `D` that destroys the object.
 
 use super::Roce;
 use crate::{

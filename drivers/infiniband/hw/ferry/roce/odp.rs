@@ -77,7 +77,8 @@ pub(super) fn reg_mr<'a>(
     Mr::new_odp(roce, pd.id()?, iova, length, permissions, odp::MAX_PAGES)
 }
 
-/// Maps `pages` into `mr`, from `iova` on. This allocates nothing, so reclaim can wait for it.
+/// Maps `pages` into `mr`, from `iova` on. This allocates nothing, so memory reclaim can wait for
+/// this function.
 pub(super) fn map_pages(
     mr: &Mr<'_>,
     iova: u64,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The RoCE device's queue pairs (QPs): RC, UC, UD, XRC, and the GSI QP of the RDMA core.
+//!
+//! A `QpHandle` owns the QP in the device, and the memory of its rings. `live` returns the handle's
+//! destroy command, which holds the QP's number, unless the QP may have been destroyed.
 
 mod create;
 pub(crate) mod state;
@@ -78,7 +81,8 @@ pub(super) struct QpParts<'a> {
 struct SavedAttr {
     /// The state that was last set. The device may have moved the QP to an error state since.
     qp_state: State,
-    /// This includes the flags that the device is not told of, so that `query_qp` can return them.
+    /// The access flags that were last set. They include those that the device is not told of, so
+    /// that `query_qp` can return them.
     qp_access_flags: AccessFlags,
 }
 
@@ -142,7 +146,7 @@ impl<'a> Qp<'a> {
         };
         saved.qp_state = next_state;
         if let Some(kernel) = self.kernel() {
-            // A device that has been reset cannot raise the event itself.
+            // A device that has been reset cannot raise `IB_EVENT_QP_LAST_WQE_REACHED` itself.
             if next_state == State::Err && modified == Modified::ByDeviceReset {
                 kernel.report_last_wqe_reached();
             }

@@ -27,7 +27,7 @@ const MAX_GIDS: u16 = 1 << u8::BITS;
 /// time.
 const LOCAL_CA_ACK_DELAY: u8 = 15;
 
-/// The place of the major number in `fw_ver`.
+/// The position of the lowest bit of the major number in `fw_ver`.
 const FW_VER_MAJOR_SHIFT: u32 = 32;
 
 fn device_cap_flags() -> DeviceCapFlags {

@@ -7,6 +7,9 @@
 //!
 //! The memory that holds a queue is its *backing*. A *late resize* is one whose admin command has
 //! timed out, and may yet be carried out.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses.
 
 use crate::hw::{
     admin::Slot,
@@ -70,7 +73,7 @@ const DEVICE_PAGE_SIZE: usize = queue::PAGE_SIZE;
 
 /// The memory of a kernel client's queue.
 ///
-/// It consists of single pages, so that no size of queue is hard to allocate.
+/// The memory consists of single pages, so that no size of queue is hard to allocate.
 pub(crate) struct KernelPages(KVVec<Dma>);
 
 impl KernelPages {
@@ -135,6 +138,7 @@ impl PagesForCommand {
         mut addresses: impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
         if addresses.len() == 1 {
+            // A queue of one page needs no list, so the command gets no flags and a length of 0.
             let only_page = addresses.next().ok_or(EINVAL)?;
             let memory = CtrlBuffInfo {
                 length: 0,
@@ -257,7 +261,8 @@ impl ResizableRing {
         self.late_resize.is_some()
     }
 
-    /// Finishes a resize that had timed out, if any, and frees the ring that is not in use.
+    /// Finishes a resize that had timed out, if any, and frees the ring that is not in use. Returns
+    /// the ring that is in use, which is `Old` if there was no such resize.
     ///
     /// This fails with `ETIME` if that resize's completion has still not arrived.
     pub(super) fn finish_late_resize(&mut self) -> Result<RingInUse> {

@@ -6,6 +6,10 @@
 //! both rings until the device has moved to the new one. The driver does the copying and posting
 //! for a kernel client, and the provider for a process. A *late resize* is one whose admin command
 //! has timed out, and may yet be carried out.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     data::srq::{
@@ -147,8 +151,8 @@ impl<'a> Srq<'a> {
             return Err(EINVAL);
         }
 
-        // The device repeats the cookie in the CQEs of an XRC SRQ, so that the provider finds the
-        // SRQ. Other SRQs do not use it.
+        // The cookie is a number that the provider chooses. The device repeats it in the CQEs of an
+        // XRC SRQ, so that the provider finds the SRQ. Other SRQs have no use for a cookie.
         let mut cookie = 0;
         let mut kernel = None;
         let backing = if let Some(udata) = udata {
@@ -246,7 +250,8 @@ impl<'a> Srq<'a> {
         drop(unused);
     }
 
-    /// Finishes a resize that had timed out, if any. This fails if it has still not completed.
+    /// Finishes a resize that had timed out, if any. This fails if that resize has still not
+    /// completed.
     fn finish_late_resize(&self, memory: &mut SrqMemory) -> Result {
         let in_use = memory.ring.finish_late_resize()?;
         self.end_resize(memory, in_use);
@@ -269,7 +274,8 @@ impl<'a> Srq<'a> {
             set_limit: srq_limit.is_some().into(),
             ..Default::default()
         };
-        // An unfinished resize stands in the way of another, but not of setting the limit.
+        // An unfinished resize blocks another resize, but not the setting of the limit. So the
+        // error is returned only further down, if the SRQ has to grow.
         let late_resize = self.finish_late_resize(&mut memory);
         let max_wr = max_wr.unwrap_or(0);
         if max_wr <= memory.ring.layout.depth {

@@ -56,6 +56,7 @@ impl<'a> rdma::SrqOperations for Roce<'a> {
     }
 
     fn post_srq_recv<'r>(srq: &Srq<'a>, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
+        // `kernel()` is `None` for a process's SRQ, to which only the provider posts.
         srq.kernel().ok_or(EINVAL)?.lock().post(wrs)
     }
 

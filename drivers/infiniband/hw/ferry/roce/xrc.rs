@@ -4,6 +4,10 @@
 //!
 //! An XRC domain (XRCD) groups SRQs with the target QPs that may deliver messages to them. The
 //! initiator QPs that send those messages are created like any other QP.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     cq::Cq,

@@ -59,6 +59,7 @@ impl Fixture {
         let ring = &self.aq[..];
         let command = AqEntry::new(&COMMAND, AqEntry::NO_FLAGS);
         let count = self.rings.submit(&ring, slot, command)?;
+        // `count` is the number of commands so far. An entry starts with its 16-bit ID.
         let index = usize::from(count.wrapping_sub(1)) % DEPTH;
         Ok(ring.word(index * self.version.aq_entry_size() / WORD_SIZE)? as u16)
     }
@@ -83,8 +84,8 @@ impl Fixture {
         last.ok_or(ENOENT)
     }
 
-    /// Writes a completion with a correct checksum, and returns the slot that the driver has
-    /// matched it to, or why the driver has ignored it.
+    /// Writes a completion for the command `id` with a correct checksum, and returns the slot that
+    /// the driver has matched it to, or why the driver has ignored it.
     fn complete(&mut self, id: u16, status: u8) -> Result<Result<usize, BadCompletion>> {
         self.deliver(completion(id, status), 0)
     }
@@ -109,7 +110,8 @@ mod suite {
 
     #[test]
     fn checksum_has_the_standard_check_value() {
-        // A CRC's *check value* is its result for these nine digits.
+        // A CRC's *check value* is its result for these nine digits. 0xb4c8 is that of CRC-16/USB,
+        // which has the same parameters.
         assert_eq!(checksum(b"123456789"), 0xb4c8);
     }
 
@@ -208,6 +210,7 @@ mod suite {
     #[test]
     fn ring_counters_wrap_at_16_bits() -> Result {
         let mut fixture = Fixture::new(AdminApiVersion::V1)?;
+        // 66,000 is just over 2^16. The commands take turns in three of the slots.
         for count in 0..66_000 {
             let id = fixture.submit(count % 3)?;
             // A command has 8 words here, and its phase bit is bit 24 of the first.
@@ -256,7 +259,9 @@ mod suite {
                     completed += 1;
                 }
             }
-            // This shows that the test has not only delivered completions that are ignored.
+            // The test must not only have delivered completions that are ignored. About a quarter
+            // of the 5000 (half in version 1) should be accepted, and 500 is an arbitrary floor
+            // well below that.
             assert!(completed > 500);
         }
         Ok(())
@@ -267,6 +272,7 @@ mod suite {
         let mut fixture = Fixture::new(AdminApiVersion::V1)?;
         let mut random = Random(4);
         let mut total = 0;
+        // The number of rounds is arbitrary. No command is in flight, so every entry is ignored.
         for _ in 0..500 {
             random.fill(&fixture.acq);
             let mut ignored = 0;

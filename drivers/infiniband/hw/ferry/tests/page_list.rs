@@ -16,7 +16,8 @@ const BASE: usize = 0x7_0000_0000;
 /// The distance between the DMA addresses of a list's pages. The gaps make an overrun fail.
 const PAGE_STRIDE: usize = 2 * PAGE_SIZE;
 
-// The flags of an admin command for each form of list.
+// The flags of an admin command for each form of list. 2 is `AqEntry::CTRL_DATA`, and 6 adds
+// `AqEntry::CTRL_DATA_INDIRECT`.
 const INLINE: u8 = 0;
 const DIRECT: u8 = 2;
 const INDIRECT: u8 = 6;
@@ -51,12 +52,14 @@ impl Reader<'_> {
         Ok(self.memory.word(byte / WORD_SIZE)? as usize)
     }
 
+    /// Counts `address` as correct if it is that of the next page that the list should have.
     fn check_page(&mut self, address: usize) {
         if address as u64 == page(self.correct_pages) {
             self.correct_pages += 1;
         }
     }
 
+    /// Checks the `page_count` addresses in the block at the DMA address `address`.
     fn check_block(&mut self, address: usize, page_count: usize) -> Result {
         for index in 0..page_count {
             self.check_page(self.read(address + index * WORD_SIZE)?);
@@ -95,7 +98,7 @@ impl Reader<'_> {
 
 /// Writes a list of `count` pages, and fails unless it reads back right.
 ///
-/// Returns the list's form, and its number of chunks.
+/// Returns the list's form (`INLINE`, `DIRECT` or `INDIRECT`), and its number of chunks.
 fn round_trip(count: usize) -> Result<(u8, usize)> {
     // The 8 spare pages are for the chunks, and for rounding up.
     let memory = zeroed(count * WORD_SIZE + 8 * PAGE_SIZE)?;
@@ -106,7 +109,8 @@ fn round_trip(count: usize) -> Result<(u8, usize)> {
         Ok((words, (BASE + index * PAGE_STRIDE) as u64))
     })?;
 
-    // From its second field on, the command has the inline addresses, or a length and an address.
+    // The command is read as 32-bit words. From word 1 on, it has either the inline addresses, of
+    // two words each, or the list's length and then its address.
     let fields: [u32; 15] = zerocopy::transmute!(command);
     let address_at = |index: usize| ((fields[index + 1] as usize) << 32) | fields[index] as usize;
     let length = fields[1] as usize;
@@ -153,6 +157,8 @@ mod suite {
 
     #[test]
     fn up_to_510_blocks_take_one_chunk() {
+        // The counts are at the edges: just over one block, two blocks, just over two, and a full
+        // chunk.
         for count in [513, 1024, 1025, PAGES_PER_CHUNK - 1, PAGES_PER_CHUNK] {
             assert_eq!(round_trip(count), Ok((INDIRECT, 1)));
         }
@@ -172,6 +178,7 @@ mod suite {
     #[test]
     fn a_failed_allocation_is_passed_on() {
         let mut command = RegMr::default();
+        // Five pages are the fewest that do not fit inline, and so need an allocation.
         let pages = (0..5).map(page);
         let list = PageList::<TestMemory<'_>>::write(&mut command, pages, || Err(ENOMEM));
         assert_eq!(list.err(), Some(ENOMEM));

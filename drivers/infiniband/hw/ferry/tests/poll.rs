@@ -47,17 +47,20 @@ use rdma::wc::{
     Wc, //
 };
 
+/// The arbitrary number of the QP whose receive queue is attached.
 const QP_NUM: Qpn = Qpn(9);
 const KEY: QueueKey = (QP_NUM, QueueType::Recv);
+/// The number of CQEs that each sub-CQ holds.
 const DEPTH: usize = 16;
 const SUB_CQ_SIZE: usize = DEPTH * size_of::<Cqe>();
 const NUM_SUB_CQS: usize = 2;
 const CQ_SIZE: usize = NUM_SUB_CQS * SUB_CQ_SIZE;
+/// The most outstanding WRs of the receive queue, and also the depth of its ring.
 const MAX_WR: u32 = 8;
 /// The size of each receive's buffers.
 const LENGTH: u32 = 100;
 
-/// A CQ of two sub-CQs, with a receive queue on the first. The test plays the device.
+/// A CQ of two sub-CQs, with a receive queue on sub-CQ 0. The test plays the device.
 ///
 /// A new queue gives its WRs the `req_id`s from 0 on, and reuses the one that was freed last.
 struct Fixture<'a> {
@@ -164,6 +167,7 @@ mod suite {
         let doorbell = TestDoorbell::default();
         let mut fixture = Fixture::new(&memory, &doorbell)?;
         fixture.post(10..14)?;
+        // The tokens 10 to 13 have the `req_id`s 0 to 3.
         fixture.complete(&[2, 0, 3, 1])?;
         assert!(fixture.polls_exactly(3, &[12, 10, 13])?);
         assert!(fixture.polls_exactly(3, &[11])?);
@@ -187,7 +191,8 @@ mod suite {
         cqes[0].imm = 0xabcd;
         cqes[0].flags = 0b1100;
         cqes[0].src_qp_num = Qpn(3);
-        // A length beyond the buffers, a bad `lkey`, and a status that does not exist.
+        // A length beyond the buffers' 100 bytes, a bad `lkey` (status 5), and a status that does
+        // not exist (200).
         cqes[1].length = 101;
         cqes[2].status = 5;
         cqes[3].status = 200;
@@ -215,7 +220,8 @@ mod suite {
         let doorbell = TestDoorbell::default();
         let mut fixture = Fixture::new(&memory, &doorbell)?;
         fixture.post(10..12)?;
-        // These are for another QP, for the send queue, and for no WR (unsolicited).
+        // These CQEs are for another QP, for the send queue (flags 0b010), and for no WR (flags
+        // 0x84: unsolicited, on the receive queue).
         let mut bad_cqes = [success_cqe(0); 3];
         bad_cqes[0].qp_num = Qpn(8);
         bad_cqes[1].flags = 0b010;
@@ -223,9 +229,10 @@ mod suite {
         for cqe in bad_cqes {
             fixture.write(0, cqe)?;
         }
-        // This one is on the wrong sub-CQ.
+        // This CQE is on the wrong sub-CQ.
         fixture.write(1, success_cqe(0))?;
-        // Of these, only the first CQE for `req_id` 1 names an outstanding WR.
+        // Only the `req_id`s 0 and 1 are outstanding, so here only the first CQE for `req_id` 1
+        // completes a WR.
         fixture.complete(&[2, 8, 9, u16::MAX, 1, 1])?;
         assert!(fixture.polls_exactly(8, &[11])?);
         Ok(())
@@ -248,6 +255,7 @@ mod suite {
                 fixture.poller.set_mode(KEY, QueueMode::Reset);
                 fixture.poller.set_mode(KEY, QueueMode::Ready);
             }
+            // The new WRs reuse the `req_id`s 0 and 1, which the two stale CQEs also name.
             fixture.post(20..22)?;
             fixture.complete(&[1])?;
             assert!(fixture.polls_exactly(8, &[21])?);
@@ -267,7 +275,7 @@ mod suite {
         fixture.post([14])?;
         fixture.complete(&[2])?;
         fixture.poller.set_mode(KEY, QueueMode::Flushing);
-        // The device never gets this WR, so no CQE may complete it.
+        // The device never gets this WR, so the CQE with its `req_id`, 4, must not complete it.
         fixture.post([15])?;
         fixture.complete(&[4])?;
         assert!(fixture.polls_exactly(2, &[12, 11])?);
@@ -312,7 +320,8 @@ mod suite {
         assert!(fixture.poller.arm(CqNotify::NextComp)?);
         assert!(fixture.polls_exactly(8, &[])?);
         assert!(!fixture.poller.arm(CqNotify::NextComp)?);
-        // The doorbell has the arm bit, two events in `cmd_sn`, and one consumed CQE.
+        // Three arms and one poll have written the doorbell. It has the arm bit (31), two events in
+        // `cmd_sn` (bits 30:29), and one consumed CQE (bits 15:0).
         assert_eq!(doorbell.writes.get(), 4);
         assert_eq!(doorbell.value.get(), 0xc000_0001);
         Ok(())
@@ -328,6 +337,7 @@ mod suite {
             // This is indexed by token, and has more entries than the test can post WRs.
             let mut times_completed = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
             let mut posted = 0;
+            // The number of rounds is arbitrary. Each fills the queue, and writes up to 7 CQEs.
             for round in 0..=400 {
                 while fixture.post([posted]).is_ok() {
                     posted += 1;
@@ -356,7 +366,8 @@ mod suite {
                     times_completed[wc.token as usize] += 1;
                 }
             }
-            // This shows that the random CQEs have completed WRs, and so made room for more.
+            // The queue holds only 8 WRs, so passing the arbitrary floor of 100 shows that the
+            // random CQEs have completed WRs.
             assert!(posted > 100);
             assert!(times_completed[..posted as usize]
                 .iter()
@@ -373,7 +384,8 @@ mod suite {
         let mut random = Random(9);
         for _ in 0..1000 {
             random.fill(&memory);
-            // The low 16 bits of the doorbell count the consumed CQEs.
+            // The low 16 bits of the doorbell count the consumed CQEs. One poll may consume as many
+            // as both sub-CQs hold, and one more.
             let before = doorbell.value.get() as u16;
             assert!(fixture.polls_exactly(8, &[])?);
             assert!(

@@ -9,8 +9,9 @@
 //! the key above the length, and then the address.
 //!
 //! All addresses, keys and other values in the WRs are arbitrary. `post(sq, count)` posts `count`
-//! sends, and the last argument of `send_queue` is the most WQEs for one doorbell, or 0 for no
-//! limit. `has_words(memory, index, words)` compares the words from `index` on.
+//! sends, and in `send_queue(ring, doorbell, qp_type, max_tx_batch)`, `max_tx_batch` is the most
+//! WQEs for one doorbell, or 0 for no limit. `has_words(memory, index, words)` compares the words
+//! from `index` on.
 
 use super::*;
 use crate::{
@@ -64,6 +65,7 @@ const REMOTE: Remote = Remote {
     rkey: 0x88,
 };
 
+/// Stands in for an AH, of which a WQE needs only the number.
 struct Ah(AhId);
 
 impl AsRef<AhId> for Ah {
@@ -75,7 +77,7 @@ impl AsRef<AhId> for Ah {
 type TestWr = wr::SendWr<'static, Ah, TestMr>;
 type TestSendQueue<'a> = SendQueue<TestMemory<'a>, &'a TestDoorbell>;
 
-/// Returns a signaled WR with a destination.
+/// Returns a signaled WR whose destination has the AH 0x55, the QP 0x66 and the Q_Key 0x99.
 fn send_wr(op: Op<'static, TestMr>, sg_list: &'static [Sge]) -> TestWr {
     // The token stands for the `wr_id`, which no test here looks at.
     let token = 1;
@@ -162,7 +164,7 @@ mod suite {
             ),
         )?;
         // The header has two SGEs, the destination, the immediate data (with the control bit 0x10)
-        // and the Q_Key.
+        // and the Q_Key. The immediate data shares word 1 with the AH.
         assert_eq!(words[..4], [0x0002_0066_1c90_0000, 0x55_0000_abcd, 0x99, 0]);
         assert_eq!(words[4..6], [0x77_0000_0030, 0xa_0000_1000]);
         assert_eq!(words[6..], words[4..6]);
@@ -182,6 +184,7 @@ mod suite {
             ),
         ] {
             let words = wqe_for(Srd, send_wr(op, &[SGE]))?;
+            // There is one SGE, and the destination is QP 0x66.
             assert_eq!(words[0], (0x0001_0066 << 32) | (control << 16));
             // The remote buffer comes before the local one.
             assert_eq!(words[4..6], [0x88_0000_0030, 0xb_0000_2000]);
@@ -197,7 +200,8 @@ mod suite {
         let single = wqe_for(Srd, reg_mr_wr(0x20_0042, 1))?;
         assert_eq!(single[..4], [0x1c83_0000, 0, 0, 0]);
         assert_eq!(single[4..], [0x0c05_0020_0042, 0x5000, 0x800, 0xf000]);
-        // With more than one page, the WQE has a flag and the address of the page list.
+        // With more than one page, the WQE has the flag `DIRECT_PBL` (0x20, beside the page shift)
+        // and the address of the page list.
         let listed = wqe_for(Srd, reg_mr_wr(0x20_0042, 2))?;
         assert_eq!(listed[4..], [0x2c05_0020_0042, 0x5000, 0x800, 0xe000]);
         let invalidate = wqe_for(
@@ -232,7 +236,7 @@ mod suite {
             change(&mut wr);
             assert_eq!(wqe_for(Srd, wr), Err(EINVAL));
         }
-        // Only SRD has RDMA reads.
+        // Only SRD (scalable reliable datagram) has RDMA reads.
         let read = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE]);
         assert_eq!(wqe_for(Ud, read), Err(EINVAL));
     }
@@ -255,7 +259,7 @@ mod suite {
         let ring = zeroed(SQ_SIZE)?;
         let doorbell = TestDoorbell::default();
         let sq = send_queue(&ring, &doorbell, Srd, 0)?;
-        // The queue holds 8 WRs, so only 3 of the second list fit.
+        // The queue holds 8 WRs, so only 3 of the second list of 5 fit.
         post(&sq, 5).result?;
         assert_eq!(post(&sq, 5).result, Err(ENOMEM));
         assert_eq!(post(&sq, 1).result, Err(ENOMEM));
@@ -263,7 +267,7 @@ mod suite {
         assert_eq!(doorbell.value.get(), 8);
 
         // The second pass through the ring has the other phase (the control bit 0x100), and reuses
-        // the freed `req_id`.
+        // the freed `req_id`, here an arbitrary 6.
         assert!(sq.queue.lock().complete(6).is_some());
         post(&sq, 1).result?;
         assert_eq!(ring[0].get() as u32, 0x1d80_0006);
@@ -323,6 +327,7 @@ mod suite {
         assert!(has_words(&ring, 2, &[0xa_0000_1000, 0x8000_0077_0030_0000]));
         assert!(has_words(&ring, 4, &[0, 0xc000_0000_0000_0001]));
         assert_eq!(doorbell.writes.get(), 1);
+        // The doorbell counts the ring's entries: two for the first WR, and one for the second.
         assert_eq!(doorbell.value.get(), 3);
         Ok(())
     }

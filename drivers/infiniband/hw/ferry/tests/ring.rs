@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests the reading of rings whose entries have a phase bit, such as EFA's CQs.
+//! Tests the reading of rings whose entries have a phase bit, such as EFA's CQs. The bit is 1 in
+//! the first pass over a ring and flips with each pass, so it shows which entries are new.
 //!
 //! `produce(ring, depth, count, entry)` writes an entry as a device would after `count` earlier
 //! ones. `peek(ring_index, cursor)` reads from one of several rings that share a memory, and
@@ -45,6 +46,7 @@ mod suite {
 
     #[test]
     fn depth_is_a_power_of_two() {
+        // The upper bound, 70, is arbitrary.
         let possible = (0..70).filter(|&depth| Cursor::new(depth).is_some());
         assert!(possible.eq([1, 2, 4, 8, 16, 32, 64]));
     }
@@ -71,7 +73,8 @@ mod suite {
         let memory = zeroed(2 * RING_SIZE)?;
         let rings = &memory[..];
         let cursor = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
-        // This writes the first entry of the second ring. There is no third ring.
+        // This writes the first entry of the second ring. There is no third ring. The 7 is
+        // arbitrary.
         produce(&rings[RING_SIZE / WORD_SIZE..], DEPTH, 0, cqe(7))?;
         let peek_ring = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.imm);
         assert_eq!(

@@ -109,6 +109,7 @@ const SRQ_DEPTH: u32 = 2;
 const MAX_SGE: u32 = 1;
 const QP_COOKIE: u32 = 1;
 const SRQ_COOKIE: u32 = 2;
+/// An arbitrary cookie that no attached queue has.
 const UNKNOWN_COOKIE: u32 = 9;
 
 // The values of a WR's `signaled`.
@@ -177,7 +178,7 @@ impl Fixture {
         let work_queue = WorkQueue::new_shared(work_queue_memory.clone(), 0, sq_layout)?;
         let srq = KernelSrq::new_shared(allocate_queue(srq_layout)?, srq_layout)?;
         let mut poller = Poller::new(cq.clone(), cq_layout);
-        // These get `QP_COOKIE` and `SRQ_COOKIE`.
+        // A poller gives out cookies from 1 on, so the queues get `QP_COOKIE` and `SRQ_COOKIE`.
         for attached in [Queue::Qp(work_queue.clone()), Queue::Srq(srq.clone())] {
             poller.attach(RBTreeNodeReservation::new(GFP_KERNEL)?, attached, ());
         }
@@ -192,7 +193,8 @@ impl Fixture {
         })
     }
 
-    /// Posts a send for each entry of `signaled`. Their tokens count from 0.
+    /// Posts a send for each entry of `signaled`. Their tokens count from 0. Returns the post's
+    /// result, and whether a doorbell or a flush has to follow.
     fn send(&self, signaled: &[bool]) -> (Result, AfterPost) {
         let wrs = (0..)
             .zip(signaled)
@@ -207,7 +209,7 @@ impl Fixture {
         Ok(())
     }
 
-    /// Writes a successful CQE.
+    /// Writes a successful CQE for the WR `tag` of the queue `cookie`.
     fn complete(&mut self, cookie: u32, tag: u32) -> Result {
         self.write(Cqe {
             cookie,
@@ -270,8 +272,9 @@ mod tests {
         // Each WQE has 8 words: the opcode and flags, the remote address, the `rkey`, two operands,
         // a word that is not used here, and the SGE. From its low end, the first word has a byte
         // for the opcode, a byte of flags, 16 bits for the number of SGEs, and the immediate data
-        // or the key to invalidate. The flags 0x13 are signaled, fence and immediate data, and 0x21
-        // are signaled and invalidate.
+        // or the key to invalidate. The opcodes are 1 for a write, 3 for a compare-and-swap and 0
+        // for a send. The flags 0x13 are signaled, fence and immediate data, and 0x21 are signaled
+        // and invalidate.
         let memory = &fixture.work_queue_memory.0[..];
         let sge = [0x77_0000_0030, 0xa_0000_1000];
         assert!(has_words(
@@ -299,6 +302,7 @@ mod tests {
         let layout = RingLayout::for_send_queue(max_wr, max_sge, max_inline_data).ok_or(EINVAL)?;
         let memory = allocate_queue(layout)?;
         let wqes = WorkRing::new(0, layout);
+        // The buffers have 15 bytes together, and their boundaries are not those of words.
         let buffers: [&[u8]; 3] = [b"abc", b"defghijklm", b"no"];
         assert_eq!(
             wqes.write_inline_data(&*memory, buffers.into_iter()),
@@ -327,6 +331,8 @@ mod tests {
         };
         let mut two_sges = send_wr(0, Op::Send { imm_data: None }, SIGNALED);
         two_sges.data = Data::SgList(&[SGE; 2]);
+        // UC has no RDMA read, the queue takes only one SGE, and `Op::Other` is an opcode that the
+        // driver does not know.
         for (config, bad_wr) in [
             (uc, send_wr(0, Op::RdmaRead { remote: REMOTE }, SIGNALED)),
             (RC, two_sges),
@@ -397,7 +403,7 @@ mod tests {
     #[test]
     fn detaching_a_queue_removes_its_cqes() -> Result {
         let mut fixture = Fixture::new()?;
-        // This makes the later CQEs wrap around the end of the ring.
+        // Using up 6 of the CQ's 8 entries makes the later CQEs wrap around the end of the ring.
         for _ in 0..6 {
             fixture.complete(UNKNOWN_COOKIE, 0)?;
         }
@@ -430,6 +436,7 @@ mod tests {
         fixture.srq.lock().post(receives(11..12))?;
         let unused = fixture.srq.lock().end_resize(RingInUse::New, slots);
         drop(unused);
+        // The SRQ holds 4 WRs after the resize, so the tokens 12 and 13 fit, and 14 does not.
         assert_eq!(fixture.srq.lock().post(receives(12..15)), Err(ENOMEM));
         // The new ring has all four WQEs, of 4 words each: the number of SGEs above the tag, a
         // reserved word, and the SGE.
@@ -440,6 +447,8 @@ mod tests {
         )));
         fixture.complete(SRQ_COOKIE, 3)?;
         fixture.complete(SRQ_COOKIE, 0)?;
+        // The new ring's header shows the device four WQEs. The tags 0 to 3 are the tokens 10 to
+        // 13.
         assert!(has_words(&larger.0, 0, &[4]));
         assert!(fixture.polls_exactly(&[(13, Success), (10, Success)]));
         Ok(())
@@ -448,6 +457,7 @@ mod tests {
     #[test]
     fn random_cqes_complete_each_wr_at_most_once() -> Result {
         let mut random = Random(5);
+        // The number of rounds is arbitrary. Each fills a new CQ with 8 random CQEs.
         for _ in 0..200 {
             let mut fixture = Fixture::new()?;
             // The tokens 0 to 3 are the QP's WRs, and 4 and 5 are the SRQ's.
@@ -497,6 +507,7 @@ mod tests {
         assert_eq!(encoded.attr_mask, 0x41);
         assert_eq!(encoded.qp_state, 1);
         assert_eq!(encoded.qp_access_flags, 8);
+        // A UD QP takes no access flags, and no QP can go from RTS to INIT.
         assert_eq!(
             encode_attr(Type::Ud, State::Reset, &attr, to_init),
             Err(EINVAL)
@@ -523,6 +534,7 @@ mod tests {
             sl: 3,
             ..Default::default()
         };
+        // From the top, the word has the service level, the traffic class and the flow label.
         assert_eq!(address::encode(&attr)?.sl_tclass_flowlabel, 0x312a_bcde);
         // A service level has only 4 bits.
         attr.sl = 16;

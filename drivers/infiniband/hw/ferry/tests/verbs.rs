@@ -5,6 +5,9 @@
 //! In the device's `modify_mask`, bits 0 to 5 select the state, the current state, the Q_Key, the
 //! send PSN, the event for a drained send queue, and `rnr_retry`. States are numbered as in
 //! `enum ib_qp_state`.
+//!
+//! `modify_command(qp_type, state, attr, mask)` returns the admin command for a QP that is in
+//! `state`, and the QP's next state. SRD is EFA's scalable reliable datagram transport.
 
 use super::*;
 use crate::{
@@ -104,6 +107,7 @@ mod states {
             modify_command(QpType::Ud, Rtr, &attr(Rts), mask),
             Err(EINVAL)
         );
+        // Even SRD takes `rnr_retry` only from RTR to RTS.
         let later = Field::State | Field::RnrRetry;
         assert_eq!(
             modify_command(QpType::Srd, Rts, &attr(Rts), later),
@@ -137,12 +141,12 @@ mod caps {
     #[test]
     fn known_bits_are_translated() {
         // Each pair is the number of the device's bit and of `libefa`'s. 0x88 is always set:
-        // `CQ_WITH_SGID` and `CQ_WITH_EXT_MEM`. The second argument of `user_caps` is the number of
-        // event queues.
+        // `CQ_WITH_SGID` and `CQ_WITH_EXT_MEM`. The arguments of `user_caps` are the device's bits
+        // and the number of event queues.
         for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
             assert_eq!(user_caps(1 << device, 0), (1 << user) | 0x88);
         }
-        // An event queue adds CQ notifications.
+        // An event queue adds `CQ_NOTIFICATIONS`, which is 0x4.
         assert_eq!(user_caps(0, 1), 0x8c);
     }
 
@@ -154,7 +158,7 @@ mod caps {
     }
 }
 
-/// An object that keeps a count of how many like it exist.
+/// An object that adds 1 to a shared count for as long as the object exists.
 struct Counted<'a>(&'a Cell<u32>);
 
 impl<'a> Counted<'a> {

@@ -61,8 +61,11 @@ impl<S: SpecificCounters> Ferry<'_, S> {
                     ..Default::default()
                 })?
             } else {
+                // A device without RDMA write has no such counters, so they read as 0.
                 Default::default()
             };
+            // A reply has its counters in the order of `set.names()`, and any beyond those are left
+            // out.
             let values_of_set = unfilled.by_ref().take(set.names().len());
             for (value, count) in values_of_set.zip(counts) {
                 *value = count;

@@ -29,9 +29,11 @@ pub(crate) struct Ferry<'a, S> {
     pub(crate) hardware: Arc<Hardware<'a>>,
     pub(crate) features: Features,
     pub(crate) specific: S,
+    /// The BAR that holds the queues' doorbells.
     pub(crate) doorbells: Bar<'a>,
     /// The event queues, one for each completion vector.
     pub(crate) eqs: KVec<Arc<EventQueue<'a>>>,
+    /// The user access region (UAR): the pages with the doorbells of all kernel clients.
     kernel_uar: KernelUar<'a>,
 }
 
@@ -77,6 +79,7 @@ impl<'a, S> Ferry<'a, S> {
     /// Returns a reference that keeps the user access region (UAR) with the kernel clients'
     /// doorbells allocated, and that UAR's number.
     pub(crate) fn kernel_uar(&self) -> Result<(KernelUarRef<'a>, UarId)> {
+        // There is only one such UAR, so its key is `()`.
         self.kernel_uar
             .get_or_create((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))
     }

@@ -4,6 +4,10 @@
 //!
 //! [`Backing`] lists the kinds of MR. EFA and the RoCE device register them with the same admin
 //! commands.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
 mod odp;
@@ -75,7 +79,7 @@ pub(crate) struct Interconnects {
 }
 
 impl Interconnects {
-    /// The bits of `validity` that have a meaning.
+    /// The bits of `validity` that have a meaning: one for each entry of `ic_ids`.
     const VALIDITY_MASK: u8 = 0b111;
 }
 
@@ -102,7 +106,8 @@ enum Backing {
     Odp(Pin<KBox<odp::OdpBacking>>),
 }
 
-/// The number of an MR's PD, which a reregistration can change.
+/// The number of an MR's PD, which a reregistration can change. The 16 bits of the `PdId` are
+/// stored as an `i16`.
 struct ParentPd(Atomic<i16>);
 
 impl ParentPd {
@@ -143,7 +148,7 @@ pub(crate) struct Mr<'a> {
     handle: Handle<'a, DeregMr, Backing, ParentPd>,
 }
 
-// There can be very many MRs. At this size, one fits with its `ib_mr` in a 256-byte slab object.
+// There can be very many MRs. At 32 bytes, an `Mr` fits with its `ib_mr` in a 256-byte slab object.
 static_assert!(size_of::<Mr<'_>>() <= 32);
 
 /// An MR that has just been created, with its `lkey` and `rkey`.
@@ -348,8 +353,8 @@ impl<'a> Mr<'a> {
     /// Moves the MR to `pd`. `run_command` gets the MR's `lkey`, and tells the device.
     pub(crate) fn reregister(&self, pd: PdId, run_command: impl FnOnce(Key) -> Result) -> Result {
         let result = run_command(self.handle.live()?.lkey);
-        // A command that has timed out will most likely be carried out. If it is not, the MR stays
-        // in its old PD, and the device refuses to deallocate that PD.
+        // A command that has timed out will most likely be carried out. If the command is never
+        // carried out, the MR stays in its old PD, and the device refuses to deallocate that PD.
         if matches!(result, Ok(()) | Err(ETIME)) {
             self.handle.parents.set(pd);
         }
@@ -358,6 +363,7 @@ impl<'a> Mr<'a> {
 
     /// Deregisters the MR for a process. This fails with `busy_error` if the MR is in use.
     pub(crate) fn try_destroy(&self, busy_error: Error) -> Result {
+        // The lock keeps an on-demand MR's map and unmap commands from naming a freed `lkey`.
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
         let _lkey_guard = self.lock_lkey();
         self.handle.try_destroy_or(busy_error)

@@ -12,6 +12,10 @@
 //! - A process is told when a destroy fails, and then knows that its QP still runs. But the RDMA
 //!   core cannot report a failure when a process closes the device or destroys an XRC target QP.
 //!   Such a failure resets the device too, unless the process is exiting.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use crate::hw::{
     handle::Handle,
@@ -47,7 +51,8 @@ pub(crate) enum Modified {
 /// A QP in the device, with the memory `M` of its rings.
 pub(crate) struct QpHandle<'a, M: Send + 'static> {
     handle: Handle<'a, DestroyQp, M>,
-    /// This is `None` for a process's QP.
+    /// Builds the command that stops a kernel client's QP whose destroy has failed. This is `None`
+    /// for a process's QP.
     to_error_command: Option<ToErrorCommand>,
     /// The QP may be moving data, and its owner has not been told of a failed destroy.
     must_stop: Atomic<bool>,
@@ -113,7 +118,8 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
         match next_state {
             Some(State::Err | State::Reset) => return self.stop(command),
             Some(state) if moves_data(state) => {
-                // This is set first, because a command that times out may still be carried out.
+                // `must_stop` is set first, because a command that times out may still be carried
+                // out.
                 self.must_stop.store(true, Relaxed);
                 self.hardware.run(command)?;
                 self.set_active(true);
@@ -128,6 +134,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     /// Runs a `command` that moves the QP to the error or the reset state.
     fn stop(&self, command: &impl Command) -> Result<Modified> {
         let result = if self.is_kernel() {
+            // `revoke` resets the device unless the device confirms the command.
             let is_confirmed = self
                 .hardware
                 .revoke(AqEntry::new(command, AqEntry::NO_FLAGS));
@@ -180,6 +187,7 @@ impl<M: Send + 'static> Drop for QpHandle<'_, M> {
         if !owner_reuses_buffers || !self.must_stop.load(Relaxed) {
             return;
         }
+        // `confirm_destroy` tries the destroy up to twice, and returns whether the QP is gone.
         let is_destroyed = self.confirm_destroy();
         if is_destroyed {
             return;

@@ -15,7 +15,7 @@ use rdma::{
     PortWidth, //
 };
 
-/// The link speed in Gb/s of a device that reports none.
+/// The link speed in Gb/s of a device that reports no speed.
 const DEFAULT_GBPS: u16 = 100;
 const MBPS_PER_GBPS: u64 = 1000;
 

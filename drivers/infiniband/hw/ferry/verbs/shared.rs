@@ -26,7 +26,8 @@ struct Slot<V> {
     users: usize,
 }
 
-/// A slot in the table. The entry has its own count, which the lock of the table protects.
+/// A slot in the table. The entry counts references separately from `Slot::users`, because the
+/// table's lock, and not the slot's, protects `references`.
 struct TableEntry<V> {
     slot: Arc<Mutex<Slot<V>>>,
     /// The number of [`SharedRef`]s that point to the slot.

@@ -15,6 +15,7 @@
 use super::{AhId, Command, CqId, CtrlBuffInfo, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
 use crate::{Field, Split64};
 
+// Each line pairs a command with the type of its reply.
 commands! {
     AllocPd -> PdId,
     DeallocPd -> (),
@@ -106,7 +107,7 @@ layout! {
         pd: PdId,
         reserved: u16,
         /// The physical buffer list, in one of the forms that [`page_list`](crate::page_list)
-        /// describes. It is inline unless the entry has
+        /// describes. The list is inline unless the admin queue entry has
         /// [`AqEntry::CTRL_DATA`](super::AqEntry::CTRL_DATA); see [`RegMr::control_buffer`].
         pbl: [Split64; INLINE_PBL_SIZE],
         mr_length: Split64,
@@ -242,7 +243,8 @@ layout! {
 
     /// Changes those attributes of a QP that `modify_mask` selects.
     ModifyQp[28] {
-        /// [`ModifyQp::QP_STATE`] and the other constants of this type that name a field.
+        /// [`ModifyQp::QP_STATE`] and the other bits of [`ModifyQp::ALL`], each of which selects a
+        /// field.
         modify_mask: u32,
         qp_handle: QpHandle,
         /// A [`QpState`].
@@ -311,9 +313,10 @@ impl CreateCq {
     pub const INTERRUPT_MODE_ENABLED: u8 = 1 << 5;
     /// The size of a CQE in 32-bit words: 4 or 8.
     pub const CQ_ENTRY_SIZE_WORDS: Field = Field::new(4, 0);
-    /// A CQE carries the sender's GID if the receiver has no AH for it. This needs CQEs of 8 words.
+    /// A CQE carries the sender's GID if the receiver has no AH for that GID. This needs CQEs of 8
+    /// words.
     pub const SET_SRC_ADDR: u8 = 1 << 5;
-    /// Send CQEs carry 64-bit request ids.
+    /// Send CQEs carry 64-bit request ids. A request id is software's number for a WR.
     pub const SQ_COMP_64_BIT_REQ_ID: u8 = 1 << 6;
 }
 

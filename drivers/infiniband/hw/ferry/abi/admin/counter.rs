@@ -5,6 +5,9 @@
 //! An event counter is a 64-bit word in host memory, in which the device counts chosen events of
 //! the QPs that the counter is attached to.
 //!
+//! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
+//! structure's size in bytes.
+//!
 //! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use super::{Command, CounterId, Opcode, QpHandle, UarId};

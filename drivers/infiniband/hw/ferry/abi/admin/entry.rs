@@ -39,7 +39,8 @@ pub enum AdminApiVersion {
 
 impl AdminApiVersion {
     /// Returns the version to use with a device whose [`VERSION`](crate::regs::VERSION) register
-    /// holds `version`, or `None` if the device is too old.
+    /// holds `version`, or `None` if the device is too old. A device that is newer than version 3
+    /// is used as version 3.
     pub fn from_register(version: u32) -> Option<Self> {
         match version {
             0 => None,
@@ -59,6 +60,7 @@ impl AdminApiVersion {
 
     /// Returns the bytes of an AQ entry that hold the command, which follows the header.
     fn payload_bytes(self) -> Range<usize> {
+        // These are the sizes of `struct efa_admin_aq_common_desc` and of its `_v2`.
         let header_size = match self {
             Self::V1 | Self::V2 => 4,
             Self::V3 => 12,
@@ -149,7 +151,8 @@ impl AqEntry {
         }
     }
 
-    /// Reads the payload as a command of type `C`. Fails if the padding after it is not zero.
+    /// Reads the payload as a command of type `C`. Fails if the padding after the command is not
+    /// zero.
     pub fn command<C: Command>(&self) -> Result<C, BadEntry> {
         match C::read_from_prefix(&self.payload) {
             Ok((command, padding)) if padding.iter().all(|&byte| byte == 0) => Ok(command),
@@ -214,6 +217,7 @@ fn has_valid_checksum(bytes: &[u8; MAX_AQ_ENTRY_SIZE]) -> bool {
     checksum(&without_checksum).to_le_bytes() == bytes[CHECKSUM_BYTES]
 }
 
+// The number in brackets is the structure's size in bytes.
 layout! {
     /// The device's answer to an admin command: `struct efa_admin_acq_entry`.
     AcqEntry[64] {

@@ -3,6 +3,9 @@
 //! The admin commands `GET_FEATURE` and `SET_FEATURE`, by which the driver reads the device's
 //! attributes and limits, enables asynchronous events, and describes its host.
 //!
+//! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
+//! structure's size in bytes.
+//!
 //! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use super::{Command, CtrlBuffInfo, Opcode};
@@ -53,9 +56,9 @@ pub mod caps {
     pub const RDMA_WRITE: u32 = 1 << 3;
     /// A QP can take RDMA writes with immediate data without consuming receive WQEs.
     pub const UNSOLICITED_WRITE_RECV: u32 = 1 << 4;
-    /// The device has event counters.
+    /// The device has event counters, which count the completions of QPs.
     pub const EVENT_COUNTERS: u32 = 1 << 5;
-    /// Send WQEs can have 64-bit request ids.
+    /// Send WQEs can have 64-bit request ids. A request id is software's number for a WR.
     pub const SQ_64_BIT_REQ_ID: u32 = 1 << 10;
 }
 
@@ -173,7 +176,7 @@ layout! {
     HostInfo[180] {
         /// One string of 128 bytes. It is cut in four because longer arrays have no `Default`.
         os_dist_str: [[u8; 32]; 4],
-        /// 0 is Linux.
+        /// The operating system, where 0 means Linux.
         os_type: u32,
         kernel_ver_str: [u8; 32],
         kernel_ver: u32,

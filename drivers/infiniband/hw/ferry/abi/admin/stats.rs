@@ -2,10 +2,14 @@
 
 //! The admin command `GET_STATS`, which reads the counters behind `hw_counters` in sysfs.
 //!
+//! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
+//! structure's size in bytes.
+//!
 //! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use super::{Command, CtrlBuffInfo, Opcode};
 
+// The reply has room for the 6 counters of the largest set, `StatsType::Basic`.
 commands! {
     GetStats -> [u64; 6],
 }

@@ -2,9 +2,9 @@
 
 //! The admin commands that only the RoCE device has.
 //!
-//! Its commands that create, modify and query QPs and CQs have EFA's opcodes, with the payloads
-//! given here. It shares [EFA's commands](crate::admin) for PDs, UARs, MRs and EQs, and those that
-//! destroy a QP or a CQ.
+//! The RoCE device's commands that create, modify and query QPs and CQs have EFA's opcodes, with
+//! the payloads given here. The device shares [EFA's commands](crate::admin) for PDs, UARs, MRs and
+//! EQs, and those that destroy a QP or a CQ.
 //!
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
 //! of that queue's CQEs.
@@ -12,6 +12,9 @@
 //! The device's port is *paired* with an ordinary Ethernet interface, from which it takes its IP
 //! addresses and its MTU. A user access region (UAR) is the page with one process's doorbell, and
 //! an event queue (EQ) is the ring on which armed CQs report new completions.
+//!
+//! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
+//! structure's size in bytes.
 
 use super::{io::AddressVector, queue::RingLayout};
 use crate::{
@@ -98,7 +101,8 @@ layout! {
         flags: u16,
     }
 
-    /// Moves a CQ to a new ring. The device copies the CQEs that have not been polled to its start.
+    /// Moves a CQ to a new ring. The device copies the CQEs that have not been polled to the start
+    /// of the new ring.
     ResizeCq[20] {
         /// The new ring's [pages](super::queue).
         memory: CtrlBuffInfo,
@@ -147,7 +151,8 @@ layout! {
         dest_qp_num: QpNumber,
         sq_psn: u32,
         rq_psn: u32,
-        /// For [`ModifyQp`]: the attributes to set, as a combination of this type's constants.
+        /// For [`ModifyQp`]: the attributes to set, as a combination of [`QpAttr::STATE`],
+        /// [`QpAttr::AV`] and so on.
         attr_mask: u16,
         /// A [`QpState`](crate::admin::QpState).
         qp_state: u8,
@@ -169,7 +174,8 @@ layout! {
         sq_draining: u8,
     }
 
-    /// Sets the attributes of a QP that `attr.attr_mask` selects. If it fails, none has changed.
+    /// Sets the attributes of a QP that `attr.attr_mask` selects. If the command fails, no
+    /// attribute has changed.
     ModifyQp[60] {
         qp_num: QpNumber,
         attr: QpAttr,
@@ -199,9 +205,9 @@ layout! {
 
     /// Moves an SRQ to a larger ring, sets its limit, or both.
     ModifySrq[28] {
-        /// The pages of the new ring. It has the old ring's stride, and software has already copied
-        /// the posted WQEs there. Each WQE keeps its sequence number, which modulo the new depth is
-        /// its index.
+        /// The pages of the new ring. That ring has the old ring's stride (entry size), and
+        /// software has already copied the posted WQEs there. Each WQE keeps its sequence number,
+        /// which modulo the new depth is its index.
         memory: CtrlBuffInfo,
         /// The depth of the new ring, or 0 to keep the present ring.
         depth: u32,
@@ -212,7 +218,7 @@ layout! {
         set_limit: u32,
     }
 
-    /// Reads the limit of an SRQ.
+    /// Reads the limit of an SRQ. The reply is the `srq_limit`.
     QuerySrq[4] {
         srqn: SrqNumber,
     }
@@ -239,7 +245,7 @@ layout! {
 
     /// Deallocates an MW.
     DeallocMw[4] {
-        /// The key's [variant](super::key::VARIANT) is ignored.
+        /// The key's low byte, its [variant](super::key::VARIANT), is ignored.
         rkey: Key,
     }
 
@@ -346,12 +352,12 @@ impl MapPages {
     pub const PRESENT: u64 = 1 << 0;
     /// The device may write to the page.
     pub const WRITABLE: u64 = 1 << 1;
-    /// The most entries that one command can have.
+    /// The most entries that one command can have. That many fill 4 KiB.
     pub const MAX_PAGES: usize = 512;
 }
 
 impl ResolveFault {
-    /// Returns whether the pages are not to be had, so that the request must fail.
+    /// Returns whether the driver could not get the pages, so that the request must fail.
     pub fn has_failed(&self) -> bool {
         self.failed != 0
     }

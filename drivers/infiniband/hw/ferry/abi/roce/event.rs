@@ -12,8 +12,9 @@ pub const GROUPS: u32 = AenqGroup::EFA_GROUPS
     | AenqGroup::Port.bit();
 
 codes! {
-    /// The syndrome of an event in [`AenqGroup::Object`], named as in `enum ib_event_type`. The
-    /// first word of the event's data is the number of the CQ, the QP or the SRQ.
+    /// The syndrome (the code within its group) of an event in [`AenqGroup::Object`], named as in
+    /// `enum ib_event_type`. The first word of the event's data is the number of the CQ, the QP or
+    /// the SRQ.
     ObjectEvent(u16) {
         /// The CQ has overrun, and takes no more CQEs.
         CqErr = 0,
@@ -34,11 +35,12 @@ codes! {
     }
 }
 
+// The number in brackets is the structure's size in bytes.
 layout! {
     /// The data of an event in [`AenqGroup::PageFault`]. The request that needs the page waits
     /// until the driver sends [`ResolveFault`](super::admin::ResolveFault).
     PageFault[48] {
-        /// Identifies the fault in the driver's answer.
+        /// The device's number for the fault, which the driver's answer repeats.
         token: u32,
         /// The key of the on-demand paging MR.
         lkey: Key,

@@ -4,6 +4,8 @@
 //!
 //! [`wqe`](super::wqe) builds send WQEs, and [`queue`](super::queue) posts to and polls the rings
 //! that hold WQEs and CQEs.
+//!
+//! In `Name[8]`, the number is the structure's size in bytes.
 
 use crate::{admin::Key, ring::Phased, Field, Split64};
 use core::mem::size_of;
@@ -133,7 +135,7 @@ layout! {
     SendWqe[48] {
         /// A [`WqeOpcode`].
         opcode: u8,
-        /// [`SendWqe::SIGNALED`] and the other flags that this type declares.
+        /// [`SendWqe::SIGNALED`] and the other flags up to [`SendWqe::WITH_INV`].
         flags: u8,
         /// The number of inline bytes with [`SendWqe::INLINE`], and otherwise of SGEs.
         count: u16,
@@ -211,7 +213,8 @@ layout! {
 
     /// A CQE. Fields that `struct ib_wc` also has mean the same as there.
     Cqe[32] {
-        /// The [phase bit](crate::ring::Cursor) in bit 0, and the flags that this type declares.
+        /// The [phase bit](crate::ring::Cursor) in bit 0, [`Cqe::WITH_IMM`], [`Cqe::WITH_INV`],
+        /// [`Cqe::GRH`] and [`Cqe::IPV4`].
         flags: u8,
         /// A [`WcStatus`].
         status: u8,
@@ -287,7 +290,7 @@ impl Cqe {
     pub const WITH_INV: u8 = 1 << 2;
     /// The receive buffer starts with a GRH.
     pub const GRH: u8 = 1 << 3;
-    /// The last 20 bytes of that GRH are an IPv4 header.
+    /// The last 20 bytes of the receive buffer's GRH are an IPv4 header.
     pub const IPV4: u8 = 1 << 4;
 
     /// Returns whether the CQE has `flag`.

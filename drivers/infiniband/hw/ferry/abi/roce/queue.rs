@@ -25,8 +25,8 @@ pub const PAGE_SIZE: usize = 4096;
 /// The size of the words in which [`QueueMemory`] is accessed.
 const WORD_SIZE: usize = core::mem::size_of::<u64>();
 
-/// The header of a queue, as indices of 64-bit words. Software writes only to the first cache line,
-/// and the device only to the second.
+/// The header of a queue, as indices of 64-bit words. Software writes only to the first cache line
+/// (words 0 to 7), and the device only to the second (words 8 to 15).
 pub mod header {
     /// Written by software: the number of WQEs posted, or of CQEs polled.
     pub const COUNT: usize = 0;

@@ -2,9 +2,13 @@
 
 //! The RoCE device's admin command that reads the packet counters of its port. The driver shows
 //! them in `hw_counters` in sysfs, and derives the port's standard counters from them.
+//!
+//! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
+//! structure's size in bytes.
 
 use crate::admin::{Command, Opcode};
 
+// Every set has 6 counters, which `PortStatsType::names` lists.
 commands! {
     GetPortStats -> [u64; 6],
 }

@@ -11,19 +11,23 @@
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
 //! of that queue's CQEs.
 //!
+//! In `Name[8]`, the number is the structure's size in bytes.
+//!
 //! C header: [`include/uapi/rdma/ferry-abi.h`](srctree/include/uapi/rdma/ferry-abi.h)
 
 use super::io::AddressVector;
 
 /// The version by which libibverbs matches a provider with the driver.
 ///
-/// It does not follow [`VERSION`](super::VERSION), because libibverbs would then hide the device
-/// from a mismatched `libferry` before the driver could log what has to be rebuilt.
+/// This number does not follow [`VERSION`](super::VERSION), because libibverbs would then hide the
+/// device from a mismatched `libferry` before the driver could log what has to be rebuilt.
 pub const UVERBS_ABI_VERSION: u32 = 1;
-/// A private `RDMA_DRIVER_*` number, far above those in the kernel's list.
+/// A private `RDMA_DRIVER_*` number, far above those in the kernel's list. Its bytes are "FR" in
+/// ASCII.
 pub const DRIVER_ID: u32 = 0x4652;
 
-/// The attribute of `UVERBS_METHOD_QUERY_CONTEXT` that returns an [`AllocUcontextResp`].
+/// The attribute of `UVERBS_METHOD_QUERY_CONTEXT` that returns an [`AllocUcontextResp`]. 0x1000 is
+/// the first ID that uverbs leave to drivers.
 pub const ATTR_QUERY_CONTEXT_RESP: u16 = 0x1000;
 
 layout! {

@@ -30,6 +30,7 @@ pub struct RemoteMemory {
 }
 
 impl RemoteMemory {
+    /// Returns the part of a WQE that names this memory, with no operands set.
     #[inline(always)]
     fn segment(self) -> RdmaSegment {
         RdmaSegment {
@@ -49,7 +50,8 @@ pub struct MaskedOperand {
     pub mask: u64,
 }
 
-/// The memory that a flush covers: the counterpart of `enum ibv_selectivity_level`.
+/// The remote memory that an `IBV_WR_FLUSH` covers: the counterpart of
+/// `enum ibv_selectivity_level`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushSelectivity {
     /// The given range.
@@ -80,6 +82,7 @@ impl SendWqeBuilder {
         Self { opcode, wqe }
     }
 
+    /// Starts a WQE with `segment` in the part whose layout depends on `opcode`.
     #[inline(always)]
     fn with_segment<T: IntoBytes + Immutable>(opcode: WqeOpcode, segment: &T) -> Self {
         let mut builder = Self::new(opcode);

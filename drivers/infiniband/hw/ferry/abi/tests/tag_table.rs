@@ -3,7 +3,9 @@
 //! Tests of the tables of outstanding WRs. Like the other files here, only cargo builds this one.
 //!
 //! A table gives each WR a *tag*, the number that its WQE and its CQE carry. The tag is the index
-//! of the WR's *slot* in the table's storage. Here a letter stands for a WR.
+//! of the WR's *slot* in the table's storage. Here a letter stands for a WR. `insert` returns the
+//! WR's tag, `get` and `remove` take a tag, and `slots(n)` is the storage for `n` WRs. The
+//! capacities are arbitrary.
 
 use ferry_abi::tag_table::{OrderedSlot, OrderedTagTable, Slot, TagTable};
 use std::iter;
@@ -87,6 +89,7 @@ fn a_tag_table_does_not_shrink() {
 
 #[test]
 fn the_order_of_posting_survives_the_removal_of_any_wr() {
+    // Each case is the tag of the WR to replace with `x`, and then the WRs from oldest to newest.
     for (tag, expected) in [(0, "bcx"), (1, "acx"), (2, "abx")] {
         let mut table = ordered_table("abc");
         assert!(table.remove(tag).is_some());

@@ -4,7 +4,10 @@
 //! device's specification, so that a change of a layout fails them.
 //!
 //! An expectation is a list of pairs of a byte offset and the byte there. Opcodes are written as
-//! the specification's numbers. Addresses, keys and operands are arbitrary values of one byte.
+//! the specification's numbers: 0 send, 1 RDMA write, 2 RDMA read, 3 compare-and-swap, 4
+//! fetch-and-add, 5 atomic write, 6 flush, 7 fast registration, 8 local invalidation, 9 bind of an
+//! MW, 10 masked compare-and-swap, 11 masked fetch-and-add. Addresses, keys and operands are
+//! arbitrary values of one byte.
 
 use ferry_abi::{
     admin::Key,
@@ -30,7 +33,7 @@ const SGE: Sge = Sge {
 };
 /// The most SGEs that fit in a WQE of 128 bytes.
 const MAX_SGE: usize = 5;
-/// The most bytes of inline data that fit in such a WQE.
+/// The most bytes of inline data that fit in a WQE of 128 bytes.
 const MAX_INLINE: usize = 80;
 
 // Byte offsets in a send WQE.
@@ -92,6 +95,7 @@ fn assert_bytes(bytes: &[u8], expected: &[(usize, u8)]) {
     assert_eq!(bytes, expected_bytes);
 }
 
+/// Asserts that `wqe`, once written to a new queue, has the `expected` bytes and otherwise zeros.
 #[track_caller]
 fn assert_encodes(wqe: SendWqeBuilder, expected: &[(usize, u8)]) {
     assert_bytes(&SendQueue::new().finish(wqe), expected);
@@ -100,6 +104,7 @@ fn assert_encodes(wqe: SendWqeBuilder, expected: &[(usize, u8)]) {
 /// Like [`assert_encodes`], for a WQE that also has [`REMOTE`] in an `RdmaSegment`.
 #[track_caller]
 fn assert_encodes_remote(wqe: SendWqeBuilder, expected: &[(usize, u8)]) {
+    // These are the `remote_addr` and the `rkey` of `REMOTE`.
     let remote = [(SEGMENT, 0xa1), (SEGMENT + 8, 0xb2)];
     assert_encodes(wqe, &[&remote, expected].concat());
 }
@@ -195,6 +200,7 @@ fn sges_replace_inline_data_and_are_limited_by_the_stride() {
     wqe.set_inline_data(&sq.ring, &sq, iter::once(&b"abc"[..]))
         .unwrap();
     wqe.set_sg_list(&sq.ring, &sq, iter::once(SGE)).unwrap();
+    // There is one SGE, with the length, the key and the address of `SGE`, and no inline flag.
     let expected = [(COUNT, 1), (DATA, 0x11), (DATA + 4, 0x22), (DATA + 8, 0x33)];
     assert_bytes(&sq.finish(wqe), &expected);
 
@@ -226,6 +232,7 @@ fn inline_data_is_the_same_however_it_is_split() {
 fn inline_data_is_refused_beyond_the_stride_and_for_an_rdma_read() {
     let sq = SendQueue::new();
     let too_long = [0; MAX_INLINE + 1];
+    // The size of the buffers, 8 bytes, is arbitrary.
     let result = SendWqeBuilder::send().set_inline_data(&sq.ring, &sq, too_long.chunks(8));
     assert_eq!(result, Err(InvalidWr));
     let result = SendWqeBuilder::rdma_read(REMOTE).set_inline_data(&sq.ring, &sq, iter::empty());

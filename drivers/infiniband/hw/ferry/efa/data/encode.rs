@@ -54,7 +54,8 @@ pub(crate) struct SendConfig {
     max_send_sge: usize,
     max_inline_data: usize,
     sq_sig_type: SigType,
-    /// The device's capabilities that the QP can use. Only SRD has RDMA read and write.
+    /// The device's capabilities that the QP can use. Only SRD (scalable reliable datagram) has
+    /// RDMA read and write.
     caps: u32,
     /// The access bits that a fast registration can set.
     supported_access: u8,
@@ -107,7 +108,7 @@ impl SendConfig {
         let (mut wqe, imm_data) = match &wr.op {
             Op::RegMr(reg_wr) => {
                 // Other devices let a client choose a key's low byte. On an EFA, that byte is part
-                // of the MR's number, and only the key's generation bits may change.
+                // of the MR's number, and only the key's generation, bits 23:20, may change.
                 let request = encode_reg_mr(reg_wr, self.supported_access, Key::GENERATION)?;
                 return Ok(wqe_with_data(SendOpType::FastReg, NO_SGES, &request));
             }

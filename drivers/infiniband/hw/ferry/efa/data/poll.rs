@@ -2,8 +2,9 @@
 
 //! Polls a kernel client's CQ on an EFA, and flushes WRs in software.
 //!
-//! A CQE names its WR by the QP's number, the type of queue and a `req_id`. A CQE that names no
-//! outstanding WR is skipped: it is left over from an earlier QP, or the device is faulty.
+//! A CQE names its WR by the QP's number, the type of queue and a `req_id`, the 16-bit number that
+//! the driver gave the WR. A CQE that names no outstanding WR is skipped: it is left over from an
+//! earlier QP, or the device is faulty.
 //!
 //! A CQ consists of one or more rings, the *sub-CQs*. A send or receive queue is *attached* to the
 //! CQ on which its WRs complete. A queue is *flushing* once its QP is in the error state or the
@@ -190,7 +191,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
         }
         self.queues.insert(node);
         self.state.has_had_queue = true;
-        // This marks the CQEs of an earlier QP with the same number as stale.
+        // Entering the reset mode marks the CQEs of an earlier QP with the same number as stale.
         self.set_mode(key, QueueMode::Reset);
         Ok(key)
     }
@@ -239,7 +240,8 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
         None
     }
 
-    /// Removes the WR that a CQE completes from its queue, and returns the WR with its QP.
+    /// Removes the WR that a CQE completes from its queue, and returns the WR with its QP. Returns
+    /// `None` if the CQE is to be skipped.
     fn complete_wr(&self, polled: &PolledCqe) -> Option<(&Q, WrRecord)> {
         let cqe = &polled.cqe;
         let attached = self.queues.get(&(cqe.qp_num, cqe.queue_type()?))?;
@@ -327,6 +329,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> CqPoller for Poller<M, D, Q> {
                 // Flushing comes last, so that a WR that has a CQE gets its real status.
                 if self.state.needs_flush {
                     let flow = self.flush(&mut deliver);
+                    // If `deliver` has broken off, WRs may be left for the next poll to flush.
                     self.state.needs_flush = flow.is_break();
                 }
                 break;

@@ -41,7 +41,8 @@ pub(crate) struct RecvQueue<M, D> {
     doorbell: D,
 }
 
-/// Returns the length of `sge`, cut to the 16 bits that an [`RxDesc`] has. No message is longer.
+/// Returns the length of `sge`, cut to the 16 bits that an [`RxDesc`] has. No message that is sent
+/// to a receive buffer is longer than 65,535 bytes.
 fn usable_length(sge: &wr::Sge) -> u16 {
     sge.length.try_into().unwrap_or(u16::MAX)
 }

@@ -60,8 +60,8 @@ impl<R: SendRing, D: Doorbell> SendQueue<R, D> {
         mb(Write);
     }
 
-    /// Adds the phase bit and `req_id`, the number that the CQE repeats, to `wqe`. Then writes the
-    /// WQE to the ring.
+    /// Adds the phase bit, which flips with each pass over the ring, and `req_id`, the number that
+    /// the CQE repeats, to `wqe`. Then writes the WQE to the ring.
     #[inline]
     fn write_wqe(&self, queue: &mut WorkQueue, req_id: u16, mut wqe: TxWqe) -> Result {
         wqe.req_id = req_id;

@@ -27,6 +27,7 @@ use kernel::{
     }, //
 };
 
+/// A WR that has been posted and has not completed.
 #[derive(Clone, Copy)]
 struct OutstandingWr {
     record: WrRecord,
@@ -49,8 +50,8 @@ pub(crate) struct WorkQueue {
     outstanding: OrderedTagTable<KVVec<OrderedSlot<OutstandingWr>>>,
     /// The place of the next WQE in the ring.
     pub(super) cursor: Cursor,
-    /// The phase bit of the next send WQE. Unlike the cursor's phase, it starts at 0, and is kept
-    /// when the QP enters the reset state.
+    /// The phase bit of the next send WQE, which flips with each pass over the ring. Unlike the
+    /// cursor's phase, this bit starts at 0, and is kept when the QP enters the reset state.
     pub(super) phase: bool,
     mode: QueueMode,
 }

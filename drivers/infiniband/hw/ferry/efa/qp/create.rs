@@ -4,11 +4,14 @@
 //!
 //! The receive queue's ring is in host memory, which the driver allocates. The send queue's ring
 //! and both doorbells are in the device's BARs, at offsets that the device chooses. A process maps
-//! all four, and the driver maps them for a kernel client.
+//! both rings and both doorbells, and the driver maps them for a kernel client.
 //!
 //! EFA calls the send queue's ring a low-latency queue (LLQ), and each ring of a CQ a *sub-CQ*. A
 //! user access region (UAR) is the pages of doorbells that belong to one process, or to all kernel
 //! clients.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses.
 
 use crate::{
     efa::{
@@ -168,7 +171,8 @@ const QP_FLAGS: [QpFlag; 2] = [
     },
 ];
 
-/// Translates a provider's flags into the admin command's. An unsupported one gives `EOPNOTSUPP`.
+/// Translates a provider's `user_flags`, and returns the value for `CreateQp::flags`. An
+/// unsupported flag gives `EOPNOTSUPP`.
 fn command_flags(efa: &Efa<'_>, user_flags: u16) -> Result<u8> {
     let mut untranslated = user_flags;
     let mut flags = 0;
@@ -270,6 +274,7 @@ pub(super) fn for_user<'a>(
     };
     let (handle, reply) = create_in_device(efa, init, command, RecvRing::User(rq_pages.clone()))?;
 
+    // `share` lets the process `mmap()` a part of a BAR, and returns the offset to pass for that.
     let doorbells = &efa.doorbells;
     let sq_doorbell = doorbells.share(user, reply.sq_db_offset, DOORBELL_SIZE)?;
     let sq_ring = efa.specific.send_queues.share(

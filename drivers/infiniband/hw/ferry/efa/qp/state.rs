@@ -38,7 +38,8 @@ pub(crate) fn modify_command(
     }
     let (cur_state, next_state) = attr.transition(state, mask);
 
-    // SRD has the state machine of UD, except that it takes `rnr_retry` from RTR to RTS.
+    // SRD (scalable reliable datagram) has the state machine of UD, except that it takes
+    // `rnr_retry` from RTR to RTS.
     let mut ud_mask = mask;
     if qp_type == QpType::Srd && cur_state == State::Rtr && next_state == State::Rts {
         ud_mask = mask & !Field::RnrRetry;
@@ -49,6 +50,7 @@ pub(crate) fn modify_command(
     if mask.contains(Field::Port) && attr.port_num != PORT_NUM {
         return Err(EOPNOTSUPP);
     }
+    // The P_Key table has only one entry.
     if mask.contains(Field::PkeyIndex) && attr.pkey_index != 0 {
         return Err(EOPNOTSUPP);
     }

@@ -3,7 +3,8 @@
 //! Runs admin commands, and handles their timeouts.
 //!
 //! One timeout fails only its own verb, because the device may merely be slow. The admin queue is
-//! closed when several commands in a row time out, or when the device sends a corrupt completion.
+//! closed, and takes no more commands, when `MAX_CONSECUTIVE_TIMEOUTS` commands in a row time out,
+//! or when the device sends a corrupt completion.
 //!
 //! A command in flight occupies a *slot* of the admin queue, in which its completion arrives even
 //! after a timeout.
@@ -94,7 +95,7 @@ pub(super) struct Timeouts {
     timeout_ms: Atomic<u32>,
     /// The timeouts since the last completion. Commands that were in flight together count as one.
     consecutive: Atomic<u32>,
-    /// This goes up whenever a completion is ignored as corrupt or unexpected.
+    /// This count goes up whenever a completion is ignored as corrupt or unexpected.
     bad_completions: Atomic<u32>,
 }
 
@@ -155,8 +156,8 @@ impl Timeouts {
 impl Hardware<'_> {
     /// Runs `command`, and returns its reply.
     ///
-    /// If the command times out, nothing acts on a late completion. So this is not for commands
-    /// that create an object or give the device memory.
+    /// If the command times out, nothing acts on a late completion. So this method is not for
+    /// commands that create an object or give the device memory.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
         let completion = self.execute(AqEntry::new(command, AqEntry::NO_FLAGS))?;
         Ok(completion.reply::<C>())
@@ -174,7 +175,8 @@ impl Hardware<'_> {
         is_confirmed
     }
 
-    /// Runs a command whose failure would lead to a reset, and so waits for it twice as long.
+    /// Runs a command whose failure would lead to a reset, and so waits for up to two timeouts in
+    /// place of one.
     pub(crate) fn execute_with_second_timeout(
         &self,
         command: AqEntry,
@@ -257,7 +259,8 @@ impl Hardware<'_> {
         Err(CommandError::Unanswered(slot, ETIME))
     }
 
-    /// Polls briefly for a completion, since a quick one comes before a sleeper could be woken.
+    /// Polls for a completion for up to [`POLL_TIME`], since a quick one comes before a sleeper
+    /// could be woken.
     ///
     /// If other commands are in flight, this looks only once, because their senders need the CPU.
     fn poll_for_completion(&self, slot: &Slot) -> Option<AcqEntry> {

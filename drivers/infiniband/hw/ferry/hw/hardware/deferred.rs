@@ -30,7 +30,8 @@ use kernel::{
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct ObjectId(u32);
 
-/// The most parents that an object has. A QP has a PD or an XRCD, a UAR, two CQs and an SRQ.
+/// The most parents that an object has. A QP has a PD or an XRCD, a user access region (its
+/// doorbell's page), two CQs and an SRQ.
 const MAX_PARENTS: usize = 5;
 
 /// The parents of an object. Unused entries have the default value.
@@ -127,8 +128,9 @@ struct Record {
 /// All records of one device.
 pub(super) struct DeferredReleases {
     records: Pin<KBox<Mutex<KVVec<Record>>>>,
-    /// Lets an ordinary destroy skip the lock. No ordering is needed, because the RDMA core
-    /// destroys an object before it destroys the object's parents.
+    /// Whether `records` has any entry. This flag lets an ordinary destroy skip the lock. No
+    /// ordering is needed, because the RDMA core destroys an object before it destroys the object's
+    /// parents.
     has_records: Atomic<bool>,
     /// Whether anything has happened since the last retries that could now let one succeed.
     should_retry: Atomic<bool>,
@@ -151,7 +153,7 @@ impl DeferredReleases {
         })
     }
 
-    /// Adds a record. If that needs memory and there is none, `memory` is handed back undropped.
+    /// Adds a record. If the record cannot be allocated, `memory` is handed back undropped.
     fn add<M: Send + 'static>(
         &self,
         awaiting: Awaiting,
@@ -236,7 +238,8 @@ impl Hardware<'_> {
         }
     }
 
-    /// Takes a record's next step, if that is possible now.
+    /// Takes a record's next step, if that is possible now. A refused destroy is sent again only if
+    /// `may_retry` is set.
     ///
     /// Returns what the record waits for afterwards, or `None` if its memory can be released.
     fn advance(&self, awaiting: Awaiting, records: &[Record], may_retry: bool) -> Option<Awaiting> {

@@ -42,6 +42,7 @@ impl Health {
     }
 }
 
+/// The position of the next event in the AENQ, and the device's health, under one lock.
 struct State {
     cursor: Cursor,
     health: Health,
@@ -149,10 +150,11 @@ impl Hardware<'_> {
             return;
         }
 
-        // Missing keep-alives may only mean that this machine was paused, so ask the device.
+        // Missing keep-alives may only mean that the virtual machine was paused, so ask the device.
         let start = Instant::now();
         let Ok(status) = self.registers.read(regs::DEV_STS) else {
             let unresponsive_for = self.async_events.record_unanswered_read(start);
+            // Register reads get as long as an admin command does before the device counts as dead.
             if unresponsive_for >= Delta::from_millis(self.timeouts.timeout_ms().into()) {
                 let cause = fmt!("shows no sign of life");
                 self.close_admin_queue(ResetReason::KeepAliveTimeout, cause);

@@ -101,6 +101,7 @@ fn start_wqe<M: FastRegMr>(op: &Op<'_, M>) -> Result<SendWqeBuilder> {
         }
         Op::LocalInv { invalidate_rkey } => SendWqeBuilder::local_inv(*invalidate_rkey),
         Op::RegMr(reg_wr) => {
+            // `key::VARIANT` is the key's low byte, which a client may change at each registration.
             let request = encode_reg_mr(reg_wr, SUPPORTED_ACCESS, key::VARIANT)?;
             SendWqeBuilder::reg_mr(&request)
         }
@@ -114,7 +115,7 @@ impl SendConfig {
         wr.signaled || self.sq_sig_type == SigType::AllWr
     }
 
-    /// Checks `wr`, and writes its WQE at the head of `ring`.
+    /// Checks `wr`, and writes its WQE at the head of `ring`, which is the ring's next free entry.
     pub(super) fn write_wqe<M: FastRegMr>(
         &self,
         ring: &WorkRing,

@@ -81,6 +81,7 @@ pub(crate) struct Poller<M, Q> {
     memory: Arc<M>,
     /// The attached queues, by their cookies.
     queues: RBTree<u32, AttachedQueue<M, Q>>,
+    /// The cookie that was given out last. The search for a free one starts after this value.
     last_cookie: u32,
     state: CqState,
 }
@@ -142,7 +143,7 @@ fn work_completion(wr: WrRecord, cqe: &Cqe) -> Wc {
     wc
 }
 
-/// What one look at a CQE has yielded.
+/// The work completion, if any, that reading a CQE once has yielded.
 struct CqeOutcome {
     wc: Option<Wc>,
     /// This is `false` if `wc` is for an earlier WR, so that the CQE has to be read again.
@@ -307,6 +308,7 @@ impl<M: QueueMemory, Q: Unpin> CqPoller for Poller<M, Q> {
                 // Flushing comes last, so that a WR that has a CQE gets its real status.
                 if self.state.needs_flush {
                     let flow = self.flush(&mut deliver);
+                    // If `deliver` has broken off, WRs may be left for the next poll to flush.
                     self.state.needs_flush = flow.is_break();
                 }
                 break;

@@ -51,8 +51,8 @@ struct Ring<M> {
     memory: Arc<M>,
 }
 
-/// What an SRQ does not need after a resize. Freeing this memory may sleep, so the caller drops it
-/// after releasing the SRQ's spinlock.
+/// What an SRQ does not need after a resize. Freeing this memory may sleep, so the caller drops
+/// this value after releasing the SRQ's spinlock.
 pub(crate) struct Unused<M> {
     _ring: Option<Ring<M>>,
     _tag_slots: TagSlots,
@@ -61,7 +61,8 @@ pub(crate) struct Unused<M> {
 /// An SRQ in the memory `M`, with its outstanding WRs.
 pub(crate) struct KernelSrq<M> {
     ring: Ring<M>,
-    /// The larger ring, during a resize. The device may use either, so WQEs are written to both.
+    /// The larger ring, during a resize. The device may use either `ring` or this one, so WQEs are
+    /// written to both.
     next_ring: Option<Ring<M>>,
     outstanding: TagTable<TagSlots>,
 }
@@ -109,6 +110,7 @@ impl<M: QueueMemory> KernelSrq<M> {
             }
         }
         for Ring { ring, memory } in self.rings() {
+            // The result, whether to ring a doorbell, does not apply to an SRQ.
             ring.publish(&**memory);
         }
         result

@@ -50,6 +50,7 @@ pub(crate) enum AfterPost {
     RequestFlush,
 }
 
+/// A WR that has been posted and has not completed.
 #[derive(Clone, Copy)]
 struct OutstandingWr {
     record: WrRecord,
@@ -86,7 +87,8 @@ impl<M: QueueMemory> WorkQueue<M> {
         offset: usize,
         layout: RingLayout,
     ) -> Result<SharedWorkQueue<M>> {
-        // This only fills the table. A post overwrites an entry before anything reads it.
+        // This placeholder only fills the table `wrs`. A post overwrites an entry before anything
+        // reads it.
         let unused = OutstandingWr {
             record: WrRecord {
                 token: 0,
@@ -190,6 +192,7 @@ impl<M: QueueMemory> WorkQueue<M> {
             };
             result = self.post(outstanding, |ring, memory| {
                 let sg_list = wr.sg_list.iter().map(encode_sge);
+                // The CQE repeats the tag, which on a QP's own queue is the WQE's count.
                 let tag = ring.head();
                 ring.write_recv_wqe(memory, tag, sg_list).ok_or(EINVAL)
             });

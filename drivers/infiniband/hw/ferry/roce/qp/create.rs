@@ -8,6 +8,10 @@
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
 //! of that queue's CQEs. A user access region (UAR) is the pages of doorbells that belong to one
 //! process, or to all kernel clients.
+//!
+//! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
+//! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
+//! object's number, unless the object may have been destroyed.
 
 use super::{
     KernelPart,
@@ -105,7 +109,7 @@ impl Create for CreateQp {
             ObjectId::of(&DestroyCq {
                 cq_idx: self.recv_cq,
             }),
-            // Without an SRQ this names number 0, which no SRQ has.
+            // Without an SRQ, `srqn` is 0, which no SRQ has.
             ObjectId::of(&DestroySrq { srqn: self.srqn }),
         ])
     }
@@ -136,7 +140,8 @@ fn create_in_device<'a>(
     backing: Backing,
     qp_ref: Ref,
 ) -> Result<(EventRoute, Handle<'a, DestroyQp, Backing>)> {
-    // `Ok` as the last argument makes the handle own the backing as it is, with no wrapper.
+    // `Ok` as the last argument of `create_object` makes the handle own the queues' memory (the
+    // backing) as it is, with no wrapper.
     let (handle, QpNumber(qp_num)) = backing.create_object(
         &roce.hardware,
         queues_size(&command),

@@ -49,7 +49,8 @@ const DEVICE_FIELDS: [(Field, u16); 15] = [
 /// Converts `mask` for the device. This fails with `EOPNOTSUPP` for an attribute that the device
 /// lacks.
 fn encode_mask(mask: Mask) -> Result<u16> {
-    // The driver checks these three itself, and does not pass them on.
+    // The driver checks the current state, the port and the P_Key index itself, and does not pass
+    // them on.
     let mut supported = Field::CurState | Field::Port | Field::PkeyIndex;
     let mut attr_mask = 0;
     for (field, bit) in DEVICE_FIELDS {
@@ -75,6 +76,7 @@ pub(crate) fn encode_attr(qp_type: Type, state: State, attr: &Attr, mask: Mask) 
     if mask.contains(Field::Port) && attr.port_num != PORT_NUM {
         return Err(EINVAL);
     }
+    // The P_Key table has only one entry.
     if mask.contains(Field::PkeyIndex) && attr.pkey_index != 0 {
         return Err(EINVAL);
     }

@@ -52,8 +52,9 @@ use kernel::{
 pub(super) struct OdpBacking {
     /// The page list that the next [`MapPages`] command points to.
     pub(super) page_list: Dma,
-    /// This is held during each command that names the MR's `lkey`. Faults and invalidations go on
-    /// while the MR is being deregistered, after which the device may give the key to another MR.
+    /// This lock is held during each command that names the MR's `lkey`. Faults and invalidations
+    /// go on while the MR is being deregistered, after which the device may give the key to another
+    /// MR.
     #[pin]
     lkey_lock: Mutex<()>,
 }
@@ -121,8 +122,8 @@ impl<'a> Mr<'a> {
         if self.handle.is_destroyed() {
             return;
         }
-        // The handle is neither live nor destroyed while a deregistration that has timed out awaits
-        // its completion.
+        // The handle, which tracks the MR in the device, is neither live nor destroyed while a
+        // deregistration that has timed out awaits its completion.
         let dereg_is_unanswered = self.handle.live().is_err();
         let unmap = UnmapPages {
             lkey: self.lkey(),

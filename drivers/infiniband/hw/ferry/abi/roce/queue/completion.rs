@@ -46,13 +46,14 @@ impl CompletionRing {
         self.layout.depth
     }
 
-    /// Returns what each entry of the ring holds.
+    /// Returns whether each entry of the ring holds only a CQE, or a timestamp too.
     #[inline]
     pub fn format(&self) -> CqeFormat {
         CqeFormat::new(self.layout.stride as usize > size_of::<Cqe>())
     }
 
-    /// Returns the phase bit that the device gives to the CQE with this `count`.
+    /// Returns the phase bit that the device gives to the CQE with this `count`: 1 in the first
+    /// pass over the ring, 0 in the second, and so on.
     #[inline]
     fn phase(&self, count: u32) -> u64 {
         (count & self.layout.depth == 0).into()
@@ -89,7 +90,7 @@ impl CompletionRing {
         self.read_cqe(memory, self.count).is_some()
     }
 
-    /// Reads the next CQE. The device does not reuse its slot until [`Self::release`].
+    /// Reads the next CQE. The device does not reuse the CQE's slot until [`Self::release`].
     #[inline]
     pub fn next_cqe(&mut self, memory: &impl QueueMemory) -> Option<Cqe> {
         let cqe = self.read_cqe(memory, self.count)?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The depth and the stride of a ring, and how they follow from the sizes that a verb asks for.
+//! The depth (number of entries) and the stride (entry size) of a RoCE queue's ring, and how they
+//! follow from the sizes that a verb asks for.
 //!
 //! An entry's *count* is its sequence number: the number of entries that were written to the ring
 //! before it, wrapping at 32 bits. Its *slot* is its index in the ring.
@@ -50,6 +51,7 @@ impl CqeFormat {
     }
 }
 
+// The number in brackets is the structure's size in bytes.
 layout! {
     /// The number and the size of a ring's entries. A depth of 0 means that there is no queue.
     RingLayout[8] {

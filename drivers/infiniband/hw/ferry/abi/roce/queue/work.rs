@@ -4,7 +4,7 @@
 //!
 //! A WQE's *count* is its sequence number: the number of WQEs that were written to the ring before
 //! it, wrapping at 32 bits. Its *slot* is its index in the ring. To *retire* a WQE is to free its
-//! slot, once its WR has completed.
+//! slot, once its WR has completed. The *head* is where the next WQE is written.
 
 use super::{header, layout::RingLayout, write_words, Barrier, QueueMemory, WORD_SIZE};
 use crate::{
@@ -53,7 +53,7 @@ impl WorkRing {
         }
     }
 
-    /// Returns the depth and the stride of the ring.
+    /// Returns the depth and the stride (entry size) of the ring.
     #[inline]
     pub fn layout(&self) -> RingLayout {
         self.layout
@@ -120,7 +120,7 @@ impl WorkRing {
     }
 
     /// Writes the concatenation of `buffers` as the inline data of the send WQE at the head.
-    /// Returns its length, or `None` if it does not fit.
+    /// Returns the data's length, or `None` if the data does not fit.
     #[inline]
     pub fn write_inline_data<'a>(
         &self,
@@ -192,8 +192,8 @@ impl WorkRing {
         self.head = self.head.wrapping_add(1);
     }
 
-    /// Moves the head back to `head`, which discards the WQEs from there on. They must not have
-    /// been published.
+    /// Moves the head back to `head`, which discards the WQEs from there on. Those WQEs must not
+    /// have been published.
     pub fn rewind_to(&mut self, head: u32) {
         self.head = head;
     }
