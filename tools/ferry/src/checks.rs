@@ -8,6 +8,7 @@ use ferry_device::Check;
 /// Returns the text of `--check=help`.
 pub(crate) fn help() -> String {
     let mut text = String::new();
+    // The names take a column of 16 characters.
     for (_, name, description) in Check::ALL {
         text += &format!("{name:16}{description}\n");
     }

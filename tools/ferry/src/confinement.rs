@@ -65,7 +65,8 @@ pub(crate) enum Role {
     Plain,
     /// The program may call `openat2`, with which virtiofsd keeps a lookup inside its directory.
     ReadOnlyFileServer,
-    /// The program may set modes and times, and move files between directories.
+    /// The program may set modes and times, and move files between directories, as the virtiofsd of
+    /// a writable directory must.
     FileServer,
 }
 
@@ -113,7 +114,8 @@ impl Confinement {
         Ok(())
     }
 
-    /// Resolves the default of [`Self::capabilities`].
+    /// Returns the capabilities to keep: those of [`Self::capabilities`], or else the fewest with
+    /// which the program can read its files.
     fn kept_capabilities(&self) -> CapabilitySet {
         match self.capabilities {
             Some(requested) => requested,
@@ -123,7 +125,8 @@ impl Confinement {
     }
 
     /// Marks every descriptor close-on-exec, except for the standard streams and `inherited`.
-    /// Ferry's own descriptors are marked already, but its caller may have left it others.
+    /// Ferry's own descriptors are marked already, but the program that started Ferry may have left
+    /// others open.
     #[expect(unsafe_code)]
     fn pass_only_inherited_fds(&self) -> io::Result<()> {
         let flags = libc::CLOSE_RANGE_CLOEXEC;

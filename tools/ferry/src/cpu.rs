@@ -24,11 +24,12 @@ pub(crate) enum Accelerator {
     Tcg,
 }
 
+/// Returns whether the host's CPU has Intel's (`vmx`) or AMD's (`svm`) hardware virtualization.
 fn has_virtualization_flag() -> bool {
     let Ok(cpu_info) = CpuInfo::current() else {
         return false;
     };
-    // CPU 0 stands for all.
+    // All CPUs are taken to have the flags of CPU 0.
     let flags = cpu_info.flags(0).unwrap_or_default();
     flags.contains(&"vmx") || flags.contains(&"svm")
 }

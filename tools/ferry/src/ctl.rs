@@ -23,7 +23,8 @@ fn to_question(action: CtlAction) -> Question {
     })
 }
 
-/// Connects to this guest's device server, or on the host to the only one that is running.
+/// In a guest, connects to that guest's device server. On the host, connects to the user's device
+/// server, and fails unless exactly one is running.
 fn connect_to_default_device() -> Result<File> {
     if ferry_guest::is_guest() {
         return ferry_guest::open_port(wire::CONTROL_PORT)

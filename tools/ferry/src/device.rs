@@ -24,10 +24,11 @@ use std::{
 };
 
 /// Starts the server's threads, with its sockets in `dir`. Returns the MTU of the guests' Ethernet
-/// if the server is also its switch, as it is for RoCE.
+/// if the server also runs that Ethernet's switch, as it is for RoCE.
 fn start_server(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
     let DeviceOptions { cluster, model, .. } = options;
     let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
+    // `guest_number` turns a guest's index, which counts from 0, into the number in its name.
     let settings = Settings {
         checks: model.checks.clone(),
         seed,
@@ -75,7 +76,8 @@ fn serve_run(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns the options that the user's own QEMU needs to be the guest at `index`.
+/// Returns the options that the user's own QEMU needs to be the guest at `index`, counted from 0.
+/// `mtu` is the result of [`start_server`].
 fn qemu_options(
     cluster: &ClusterOptions,
     index: usize,
@@ -113,6 +115,7 @@ fn serve_standalone(options: &DeviceOptions, seed: u64) -> Result<()> {
     Ok(())
 }
 
+/// Runs `ferry device`.
 pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
     exit_on_panic();
     let seed = options.model.choose_seed();

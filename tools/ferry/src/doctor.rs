@@ -18,6 +18,7 @@ use ferry_setup::{Setup, doctor::Finding};
 use landlock::ABI;
 use std::thread;
 
+/// Returns the `note` line for a missing feature. A `Finding` is one line of the report.
 fn note(missing: &str, consequence: &str) -> Finding {
     Finding::Note(format!("no {missing}: {consequence}"))
 }
@@ -41,7 +42,8 @@ fn check_seccomp() -> Finding {
     }
 }
 
-/// Names only the oldest Landlock ABI that is missing, since its consequences include the others'.
+/// Reports on the kernel's Landlock `abi`. Only the oldest missing ABI is named, since the note on
+/// it covers the newer ones too. `RENAME_ABI` is ABI 2, and `SOCKET_ABI` is ABI 9.
 fn check_landlock(abi: ABI) -> Finding {
     if abi < ABI::V1 {
         note(
@@ -88,6 +90,7 @@ fn format_line(finding: &Finding) -> String {
 
 /// Runs `ferry doctor`. The exit status is 1 if the host lacks something that every run needs.
 pub(crate) fn doctor() -> Result<u8> {
+    // `examine` checks Ferry's installation or checkout. The other checks are of the host's kernel.
     let mut findings = ferry_setup::doctor::examine(&Setup::locate()?)?;
     findings.push(check_kvm());
     findings.push(check_seccomp());

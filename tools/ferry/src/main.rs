@@ -47,6 +47,7 @@ fn leak<T>(options: T) -> &'static T {
 
 /// Runs a subcommand, and returns the exit status.
 fn dispatch(command: Command) -> Result<u8> {
+    // Gives exit status 0 to a subcommand that returns no status of its own.
     let success = |()| 0;
     match command {
         Command::Run(RunOptions { guests, .. }) | Command::Up(UpOptions { guests, .. })
@@ -73,6 +74,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Toolchain(options) => setup::toolchain(&options),
         Command::Sandbox { file, command } => ferry_setup::enter_sandbox(&file, &command),
         Command::Version => setup::version().map(success),
+        // `ferry doctor` starts this subcommand as a child process to examine.
         Command::Idle => {
             io::copy(&mut io::stdin(), &mut io::sink())?;
             Ok(0)

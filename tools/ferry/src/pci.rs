@@ -3,8 +3,9 @@
 //! QEMU's options for a guest's RDMA NICs and Ethernet interfaces, and their places on the PCI bus.
 //!
 //! Both `ferry run` and `ferry device` need these options. A *unit* is the number of a NIC or an
-//! interface within its guest. A guest's *index* counts the guests of this process from 0. The
-//! *device server* is the process that emulates the NICs.
+//! interface within its guest. A guest's *index* counts the guests of this process from 0, while
+//! its *number* is the one in its name. `cluster` holds the command line's options for the set of
+//! guests. The *device server* is the process that emulates the NICs.
 
 use crate::{cli::ClusterOptions, qemu_options::QemuOptions};
 use anyhow::Result;
@@ -16,7 +17,8 @@ use std::path::{Path, PathBuf};
 /// The first slot of the root bus for the NICs or their root ports. QEMU assigns the lower slots
 /// itself.
 const FIRST_NIC_SLOT: usize = 0x10;
-/// The first slot for `eth1` and the later interfaces.
+/// The first slot for `eth1` and the later interfaces. The four slots before it have room for a
+/// guest's limit of 32 NICs.
 const FIRST_INTERFACE_SLOT: usize = 0x14;
 const FUNCTIONS_PER_SLOT: usize = 8;
 /// How much address space below 4 GiB the memory windows of all root ports may take.
@@ -60,8 +62,8 @@ enum SocketAddress {
     Unix { path: PathBuf },
 }
 
-/// Returns `SLOT.FUNCTION` for one of a series of devices. They share slots, since the bus has too
-/// few.
+/// Returns `SLOT.FUNCTION` for the device at `position` in a series that begins at `first_slot`.
+/// The devices share slots, since the bus has too few.
 fn pci_address(first_slot: usize, position: usize) -> String {
     let slot = first_slot + position / FUNCTIONS_PER_SLOT;
     let function = position % FUNCTIONS_PER_SLOT;

@@ -96,8 +96,7 @@ pub(crate) fn list_cpus() -> Result<()> {
     Ok(())
 }
 
-/// Returns the parts of the plan, the supervisor's settings, that `ferry run` and `ferry up` have
-/// in common.
+/// Returns the settings of the supervisor that `ferry run` and `ferry up` have in common.
 fn base_plan(options: &GuestOptions) -> Plan {
     let numbers = options.cluster.guest_numbers();
     Plan {
@@ -134,7 +133,9 @@ fn start_network(
     Ok(mtu?)
 }
 
-/// Starts the device server and the guests, and supervises them to the end.
+/// Starts the device server and the guests, and supervises them to the end. `artifacts` are the
+/// kernel, the root file system and the host's tools, and `workload` supplies the commands. The
+/// error is the reason why the run has ended before any guest was started.
 fn supervise(
     options: &'static GuestOptions,
     artifacts: &Artifacts,
@@ -157,6 +158,7 @@ fn supervise(
     }
     let mtu = start_network(options, device.as_ref(), dir.path(), plan.timeout, queue)?;
 
+    // `can_fall_back_to_tcg` is set for `--accel auto` on a host with KVM, so KVM is tried first.
     let accelerator = if plan.can_fall_back_to_tcg || options.accel == Accel::Kvm {
         Accelerator::Kvm
     } else {
@@ -229,6 +231,8 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
         mut summary,
     } = result.unwrap_or_else(|abort| Finished::never_started(&plan, abort));
 
+    // Nobody may be reading standard error, so after a signal or with `--timeout`, printing the
+    // summary has a deadline.
     let earliest_deadline = queue.now() + SUMMARY_GRACE;
     let summary_deadline = if outcome.was_interrupted() {
         Some(earliest_deadline)
@@ -254,12 +258,14 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
     Ok(status)
 }
 
-/// Runs `ferry up --serve`, the background process of a cluster, and returns its exit status.
+/// Runs `ferry up --serve`, the background process that keeps the guests running for `ferry on`,
+/// and returns its exit status.
 pub(crate) fn serve(options: &'static UpOptions) -> Result<u8> {
     let guests = &options.guests;
     let signals = EarlySignals::install()?;
     // The cluster must survive the terminal from which `ferry up` was run.
     rustix::process::setsid()?;
+    // Until this flag is set, the process ends if the `ferry up` that started it exits.
     let is_ready = sessions::exit_with_parent_until_ready();
     let artifacts = Artifacts::prepare(guests)?;
     let plan = Plan {

@@ -2,7 +2,7 @@
 
 //! The subcommands that build things or manage the cache. Each passes its options to the crate
 //! `ferry-setup`. The cache holds the kernels, root file systems and tools that Ferry has built or
-//! downloaded.
+//! downloaded. A [`Setup`] has the locations of the cache and of Ferry's sources.
 
 use crate::{
     cli::{
@@ -45,7 +45,8 @@ fn exec_in_guest(options: &ExecOptions) -> Result<Command> {
     Ok(run)
 }
 
-/// Runs `ferry exec`. The command replaces this process, so the function returns only on failure.
+/// Runs `ferry exec`, which runs a command on the host, in the guests' root file system. The
+/// command replaces this process, so the function returns only on failure.
 pub(crate) fn exec(options: &ExecOptions) -> Result<u8> {
     let setup = Setup::locate()?;
     let mut command = match exec::on_host(&setup, &options.root.choice(), &options.command)? {
@@ -61,8 +62,8 @@ pub(crate) fn exec(options: &ExecOptions) -> Result<u8> {
     Err(command.exec()).context("cannot run the command")
 }
 
-/// Runs `ferry toolchain`. The command replaces this process, so the function returns only on
-/// failure.
+/// Runs `ferry toolchain`, which runs a command in the build container. The command replaces this
+/// process, so the function returns only on failure.
 pub(crate) fn toolchain(options: &ToolchainOptions) -> Result<u8> {
     let setup = Setup::locate()?;
     let build_command = exec::BuildCommand {
@@ -78,7 +79,7 @@ pub(crate) fn toolchain(options: &ToolchainOptions) -> Result<u8> {
     Err(command.exec()).context("cannot enter the toolchain")
 }
 
-/// Runs `ferry module`.
+/// Runs `ferry module`, which builds the user's kernel module. Returns make's exit status.
 pub(crate) fn module(options: &ModuleOptions) -> Result<u8> {
     let setup = Setup::locate()?;
     let source = &options.directory;
@@ -90,7 +91,7 @@ pub(crate) fn module(options: &ModuleOptions) -> Result<u8> {
     user_module::build(&setup, kernel, source, &output, &options.arguments)
 }
 
-/// Runs `ferry gdb`.
+/// Runs `ferry gdb`. gdb replaces this process, so the function returns only on failure.
 pub(crate) fn gdb(options: &GdbOptions) -> Result<u8> {
     let setup = Setup::locate()?;
     gdb::attach(&setup, options.pid, options.guest, &options.arguments)
@@ -105,7 +106,7 @@ pub(crate) fn cache(action: Option<CacheAction>) -> Result<()> {
     }
 }
 
-/// Runs `ferry path`.
+/// Runs `ferry path`, which prints where an item of the cache is.
 pub(crate) fn path(place: prepare::Place) -> Result<()> {
     let setup = Setup::locate()?;
     print_path(&prepare::path(&setup, place)?)
@@ -117,7 +118,7 @@ pub(crate) fn bundle(dir: &Path) -> Result<()> {
     manual::write(&dir.join("share"))
 }
 
-/// Runs `ferry prepare`.
+/// Runs `ferry prepare`, which builds a guest kernel and its modules ahead of a run.
 pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     let setup = Setup::locate()?;
     let kernel = &options.kernel.kernel;
@@ -127,6 +128,7 @@ pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     if !options.kbuild.is_empty() {
         return prepare::kbuild(&setup, kernel, &options.kbuild);
     }
+    // This builds everything that a run with this kernel and driver needs.
     prepare::run_parts(&setup, kernel, &options.driver)?;
     if options.kunit {
         prepare::kunit_module(&setup, kernel)?;
@@ -140,7 +142,7 @@ pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     Ok(())
 }
 
-/// Runs `ferry test-kernel`.
+/// Runs `ferry test-kernel`, which builds one of the kernels that only the slow tests boot.
 pub(crate) fn test_kernel(options: &TestKernelOptions) -> Result<()> {
     let setup = Setup::locate()?;
     test_kernel::build(

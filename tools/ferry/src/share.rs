@@ -31,12 +31,13 @@ use std::{
 /// What a guest may do with an exported directory, and how it sees the directory.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// A `--share` that the guest can change. Every file appears to belong to root.
+    /// A `--share` that the guest can change. Every file appears to belong to the superuser.
     Writable,
-    /// A `--share` that the guest can only read. Every file appears to belong to root.
+    /// A `--share` that the guest can only read. Every file appears to belong to the superuser.
     ReadOnly,
     /// The guest's root file system, which is read-only and which the guest caches. The user's own
-    /// files appear to belong to root, and all others keep the owners that they have on the host.
+    /// files appear to belong to the superuser, and all others keep the owners that they have on
+    /// the host.
     Root,
 }
 
@@ -59,7 +60,8 @@ impl From<&Share> for Export {
     }
 }
 
-/// Returns the library built from `share/realpath.c`, as a file in memory.
+/// Returns the library built from `share/realpath.c`, as a file in memory. When preloaded, it lets
+/// virtiofsd serve a directory whose path is not UTF-8.
 fn realpath_library() -> Result<File> {
     let mut file = File::from(memfd_create("realpath.so", MemfdFlags::CLOEXEC)?);
     file.write_all(include_bytes!(concat!(env!("OUT_DIR"), "/realpath.so")))?;
@@ -86,7 +88,7 @@ impl Export {
     }
 
     /// Adds the options for write access, caching and ownership to a virtiofsd that runs as
-    /// `identity`.
+    /// `identity`, a user and a group of the host.
     fn add_access_options(&self, virtiofsd: &mut Command, identity: &Identity) {
         let uid = identity.uid.as_raw();
         let gid = identity.gid.as_raw();
@@ -105,7 +107,7 @@ impl Export {
         // The guest caches neither data nor names. That keeps the guests and the host coherent, and
         // leaves nothing to lose when a guest is killed.
         virtiofsd.args(["--cache=never", "--allow-mmap"]);
-        // Every user of the guest acts as `identity`, and every file appears to belong to root.
+        // Every user of the guest acts as `identity`, and every file appears to belong to uid 0.
         // Each option has the form `squash-SIDE:FIRST:TARGET:COUNT`, and maps COUNT ids of that
         // side, from FIRST on, to the one id TARGET of the other side.
         let all_ids = u32::MAX;

@@ -4,8 +4,9 @@
 //! of RDMA that `ferry run --check` has detected.
 //!
 //! The format is that of the compilers' sanitizers: one `KIND:PATTERN` on each line, and `#` begins
-//! a comment. A pattern matches a part of a function's, file's or process's name. `*` is a
-//! wildcard, and `^` and `$` anchor the pattern.
+//! a comment. A pattern matches a part of a function's name, of the path of an executable or a
+//! library (not of a source file), or of a process's name. `*` is a wildcard, and `^` and `$`
+//! anchor the pattern.
 
 use crate::checks::parse_kinds;
 use ferry_device::Check;
@@ -151,6 +152,7 @@ mod tests {
             ("race:x", "no check 'race'"),
             ("data-race:", "pattern"),
         ] {
+            // An empty line comes first, so the error is on line 2.
             let error = suppresses(&format!("\r\n{line}")).expect_err(line);
             assert!(error.starts_with("line 2: "), "{error}");
             assert!(error.contains(reason), "{error}");

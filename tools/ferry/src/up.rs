@@ -39,7 +39,7 @@ pub(crate) const DEVICE_LINK: &str = "device";
 /// What a client wants of the cluster. The answer to each request ends with an exit status.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Run the job that follows in the guest with this number.
+    /// Run the job that follows in the guest with this number in its name.
     On(usize),
     /// Answer with status 0 if the cluster is healthy.
     Ping,
@@ -79,7 +79,8 @@ fn relay_to_stderr(source: impl Read) -> io::Result<()> {
     Ok(())
 }
 
-/// Runs `ferry up`: starts the cluster's background process, and returns once the guests are ready.
+/// Runs `ferry up`: starts the cluster's background process, and returns status 0 once the guests
+/// are ready. If that process fails first, the result is its status.
 pub(crate) fn up(options: &UpOptions) -> Result<u8> {
     let name = &options.cluster.name;
     if let Some(socket) = cluster_sockets(name)?.pop() {
@@ -94,6 +95,7 @@ pub(crate) fn up(options: &UpOptions) -> Result<u8> {
     // The background process must not inherit this process's streams, or their readers would wait
     // until the cluster ends.
     let (mut ready_socket, child_socket) = UnixStream::pair()?;
+    // The two arguments that are skipped are `ferry` and `up`.
     let options_after_up = env::args_os().skip(2);
     let mut child = Command::new(env::current_exe()?)
         .args(["up", "--serve"])
@@ -139,8 +141,8 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
     let request = Request::On(options.guest);
     let status = send_request(&socket, &request, ToJob::Start(start), stdin)?;
 
-    // An inspection fetches and clears the device's list of errors. The clearing is needed after a
-    // success too, or this command's errors would be shown for the next one.
+    // `control::inspect` fetches and clears the device server's list of errors. The clearing is
+    // needed after a success too, or this command's errors would be shown for the next one.
     let inspection = control::inspect(&socket.with_file_name(DEVICE_LINK)).unwrap_or_default();
     if status != 0 {
         for line in &inspection.explanation {

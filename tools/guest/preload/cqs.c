@@ -7,7 +7,9 @@
  *
  * This file is part of the library that `ferry run --check` preloads into a guest's programs. The
  * counts go to the process's journal, a file from which Ferry's agent in the guest answers the
- * device. A slot is a place in that file for a record that must not be overwritten.
+ * device. A slot is a place in that file for a record that must not be overwritten. preload.h
+ * documents the shared functions, such as find_object(), which here returns a CQ's struct
+ * tracked_cq or NULL.
  */
 
 #include "preload.h"
@@ -47,7 +49,7 @@ static void count_polled(const struct tracked_cq *tracked, uint64_t count)
 static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
 	int result = real_poll_cq(cq, num_entries, wc);
-	/* A poll that fails has consumed one CQE too. */
+	/* A poll that returns an error has consumed one CQE, the one that it could not process. */
 	uint64_t consumed = result < 0 ? 1 : result;
 
 	if (consumed)

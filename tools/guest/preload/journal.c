@@ -29,8 +29,9 @@
 #define JOURNAL_DIRECTORY "/run/ferry/check/journals"
 
 /*
- * The file is sparse, and has its full size from the start. So the slots can grow without a file
- * descriptor, which the program might close, and without the path, to which it might lose access.
+ * 16 GiB. The file is sparse, and has its full size from the start. So the slots can grow without a
+ * file descriptor, which the program might close, and without the path, to which it might lose
+ * access.
  */
 #define JOURNAL_FILE_SIZE (1ull << 34)
 
@@ -40,8 +41,8 @@
 #define NSEC_PER_SEC 1000000000ull
 
 /*
- * Slot 0 is never allocated, so its index stands for "no slot". Slot 0 itself counts the uses of
- * stale MRs that got no slot of their own because the journal could not grow.
+ * Slot 0 is never allocated, so its index stands for "no slot". The record in slot 0 counts those
+ * uses of stale MRs that got no slot of their own because the journal could not grow.
  */
 #define NO_SLOT 0
 
@@ -100,7 +101,7 @@ static void open_journal(void)
 	if (file_size < sizeof(*journal) + slots_size)
 		return;
 
-	/* The names sort by age. */
+	/* The time is padded to 20 digits, so that the names sort by age. */
 	snprintf(path, sizeof(path), JOURNAL_DIRECTORY "/%020lu-%d", now_ns(), getpid());
 	fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0)
@@ -273,6 +274,7 @@ static bool prepare_record(struct record *record)
 	return true;
 }
 
+/* Writes a record to the ring of calls, over the oldest one if the ring is full. */
 static void push_call(struct record record)
 {
 	uint64_t count = __atomic_fetch_add(&state.journal->call_count, 1, __ATOMIC_RELAXED);
@@ -303,7 +305,10 @@ static bool is_same_caller(struct caller first, struct caller second)
 	       first.outer_return_address == second.outer_return_address;
 }
 
-/* Returns the slot that counts uses like this one, or NO_SLOT. The caller holds lock_objects(). */
+/*
+ * Returns the slot that counts the uses of stale MRs with the same kind, the same caller and the
+ * same place of registration as `use`, or NO_SLOT. The caller holds lock_objects().
+ */
 static size_t find_stale_slot(const struct record *use)
 {
 	for (size_t i = NO_SLOT + 1; i < state.journal->slot_count; i++) {
@@ -329,7 +334,10 @@ void journal_count_stale(struct record record)
 	if (index == NO_SLOT)
 		index = append_slot(record);
 	if (index == NO_SLOT && state.slots[NO_SLOT].kind == RECORD_NONE) {
-		/* Many callers share slot 0, and --suppress for one must not hide the others. */
+		/*
+		 * Many callers share slot 0, so its record names none. Otherwise a --suppress rule
+		 * for one caller would hide the others.
+		 */
 		record.caller = (struct caller){};
 		record.stale.registrar = (struct caller){};
 		state.slots[NO_SLOT] = record;

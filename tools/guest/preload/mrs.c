@@ -8,7 +8,8 @@
  *
  * This file is part of the library that `ferry run --check` preloads into a guest's programs. Its
  * records go to the process's journal, a file that Ferry's agent in the guest reads to report
- * mistakes.
+ * mistakes. "The table" is the hash table in objects.c. preload.h documents the functions that
+ * other files call.
  */
 
 #include "preload.h"
@@ -20,7 +21,7 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* The bits of a pagemap entry. The kernel shows the page frame number only to root. */
+/* The bits of a pagemap entry. The kernel shows the page frame number only to the superuser. */
 #define PAGEMAP_PRESENT (1ull << 63)
 #define PAGEMAP_PFN ((1ull << 55) - 1)
 
@@ -29,7 +30,8 @@
 
 /*
  * Reading the pagemap is slow on an emulated CPU, so a token bucket limits it to about a tenth of
- * the CPU's time. The bucket gains one token for each nanosecond that passes.
+ * the CPU's time. The bucket gains one token for each nanosecond that passes, so TOKENS_PER_CHECK
+ * allows one check in 0.4 ms, and MAX_TOKENS is what 0.2 s earn.
  */
 #define TOKENS_PER_CHECK 400000
 #define TOKENS_PER_PAGE 4000
@@ -131,7 +133,10 @@ static bool has_page_changed(uint64_t registered_entry, uint64_t current_entry)
 	return (registered_entry & mask) != (current_entry & mask);
 }
 
-/* Returns the number of the first page in a range of an MR that has changed, or 0 if none has. */
+/*
+ * Compares `count` pages of an MR, from the virtual page number `first_page`, with their entries at
+ * registration. Returns the number of the first page that has changed, or 0 if none has.
+ */
 static uint64_t compare_pages(const struct tracked_mr *mr, uint64_t first_page, uint64_t count,
 			      enum pagemap_fd which_fd)
 {
@@ -179,7 +184,7 @@ static uint64_t find_stale_address(const struct tracked_mr *mr, const struct ibv
 	uint64_t stale_page = 0;
 	uint64_t now;
 
-	/* The device reports an SGE that lies outside its MR. */
+	/* An SGE that lies outside its MR is not checked here, since the device reports it. */
 	if (!sge->length || offset >= mr->length || sge->length > mr->length - offset)
 		return 0;
 

@@ -29,7 +29,10 @@ void unlock_objects(void)
 	pthread_mutex_unlock(&objects_mutex);
 }
 
-/* Returns the pointer that points to an object, or else the NULL pointer that ends its chain. */
+/*
+ * Returns the link that points to the object with `owner` and `key`. If there is no such object,
+ * returns the NULL link that ends the bucket's chain.
+ */
 static struct object **find_link(const void *owner, uint64_t key)
 {
 	struct object **link = &buckets[((uintptr_t)owner + key) % BUCKET_COUNT];

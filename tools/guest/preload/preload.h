@@ -29,7 +29,9 @@
 
 #define PAGE_BYTES 4096
 
-/* The journal's layout, from here to struct journal, must match ../src/check/record.rs. */
+/*
+ * The journal's layout, from enum record_kind to struct journal, must match ../src/check/record.rs.
+ */
 
 enum record_kind {
 	RECORD_NONE,
@@ -44,6 +46,7 @@ enum record_kind {
 	RECORD_CALL_SITE,
 };
 
+/* How many records the journal's ring of calls and its ring of posted send WRs hold. */
 #define CALL_RING_SIZE 4096
 #define POST_RING_SIZE 16384
 
@@ -82,7 +85,7 @@ struct record {
 			uint64_t wr_id;
 			/* How many WRs were posted to the QP before. See is_counted() in qps.c. */
 			uint64_t ordinal;
-			/* The address in the first SGE, or 0. */
+			/* The address in the first SGE, or 0 if the WR has none or is inline. */
 			uint64_t addr;
 		} post;
 		/* RECORD_MODIFY_QP */
@@ -140,7 +143,10 @@ struct __attribute__((aligned(PAGE_BYTES))) journal {
 	struct record posts[POST_RING_SIZE];
 };
 
-/* Refers to one slot. All zeros refer to none. After a fork, the journal may be the parent's. */
+/*
+ * Refers to one slot, or to none if it is all zeros. After a fork, `journal` may be the parent's
+ * journal, and the child must then not use the slot.
+ */
 struct slot {
 	const struct journal *journal;
 	size_t index;

@@ -11,7 +11,9 @@
  * This file is part of the library that `ferry run --check` preloads into a guest's programs. Its
  * records go to the process's journal, a file that Ferry's agent in the guest reads when the
  * emulated device has found a mistake. check_sg_list() looks for stale MRs: those whose pages the
- * process has unmapped or replaced since it registered them.
+ * process has unmapped or replaced since it registered them. find_object(qp, BY_ADDRESS) returns a
+ * QP's struct tracked_qp from the table in objects.c, and CALLER() returns the place in the program
+ * that called a wrapper.
  */
 
 #include "preload.h"
@@ -38,7 +40,7 @@ static struct ibv_context_ops real_ops;
 /* Sends, RDMA writes, RDMA reads and atomics have an ordinal. Local operations have none. */
 static bool is_counted(enum ibv_wr_opcode opcode)
 {
-	/* All opcodes up to IBV_WR_ATOMIC_FETCH_AND_ADD are of those four kinds. */
+	/* All opcodes up to IBV_WR_ATOMIC_FETCH_AND_ADD are sends, writes, reads or atomics. */
 	return opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_SEND_WITH_INV;
 }
 
@@ -322,7 +324,10 @@ static void track_qp(struct ibv_qp *qp)
 	WRAP(tracked->real, qp_ex, wr_abort);
 }
 
-/* There are many ways to create a QP, but every QP is modified before its first WR is posted. */
+/*
+ * Tracking starts here: there are many ways to create a QP, but every QP is modified before its
+ * first WR is posted.
+ */
 EXPORTED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct record record = {

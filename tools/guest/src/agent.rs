@@ -34,6 +34,7 @@ const TIMEOUT_FLUSH_LIMIT: Duration = Duration::from_millis(500);
 /// Runs the agent. Returns only if it cannot reach the launcher.
 pub fn agent() -> Result<u8> {
     ensure!(is_guest(), "this is only for a guest");
+    // This protects the agent from the OOM killer.
     oom::set_up()?;
     let port = virtio_port::wait_and_open(wire::AGENT_PORT)?;
     let mut requests = BufReader::new(port.try_clone()?);
@@ -56,6 +57,7 @@ pub fn agent() -> Result<u8> {
 /// command, so a command that hangs delays no request.
 fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGuest>) -> Result<()> {
     let context = Arc::new(setup::set_up(boot)?);
+    // These two serve the guests' commands `ferry-rsh` and `ferry-wait`, and `ferry-barrier`.
     rsh::listen(context.clone(), boot.join_key.as_str().into())?;
     let barrier_waiters = barrier::listen(reply.clone())?;
     reply.send(FromGuest::Ready);
@@ -94,7 +96,8 @@ fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGues
     Ok(())
 }
 
-/// Creates a job that runs as root, and whose messages go to the launcher under `id`.
+/// Creates a job that runs as the superuser (a `user` of `None`), and whose messages go to the
+/// launcher under `id`.
 fn new_job(id: u64, launcher: Reply<FromGuest>) -> Job {
     let reply = Reply::new(move |message| launcher.send(FromGuest::Job(id, message)));
     Job::new(reply, None)
@@ -103,8 +106,9 @@ fn new_job(id: u64, launcher: Reply<FromGuest>) -> Job {
 /// Writes a known line to the kernel log. Once the launcher has read that line from the console, it
 /// has also read every earlier kernel message.
 fn write_log_marker() -> Result<()> {
-    // Level 0 reaches the console whatever its log level. The file is opened for each marker,
-    // because the kernel limits the rate of messages from each open file.
+    // The prefix `<0>` is KERN_EMERG, which reaches the console whatever the console's log level.
+    // The file is opened for each marker, because the kernel limits the rate of messages from each
+    // open file.
     fs::write("/dev/kmsg", format!("<0>{}\n", wire::LOG_MARKER))
         .context("cannot write to the kernel's log")
 }

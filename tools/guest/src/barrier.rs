@@ -59,7 +59,8 @@ pub(crate) fn listen(launcher: Reply<FromGuest>) -> Result<Waiters> {
     Ok(waiters)
 }
 
-/// Runs `ferry-barrier`. The exit status is 1 if some guest can never reach the barrier.
+/// Runs `ferry-barrier`. Returns the exit status, which is 1 if some guest can never reach the
+/// barrier.
 pub fn barrier() -> Result<u8> {
     ensure!(is_guest(), "ferry-barrier works only in a guest");
     let mut stream = UnixStream::connect(SOCKET)?;

@@ -35,7 +35,7 @@ use symbols::Symbols;
 
 const LIBRARY_PATH: &str = "/run/ferry/check/libferry-check.so";
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
-/// A nice value.
+/// The nice value that gives a thread the highest priority.
 const HIGHEST_PRIORITY: i32 = -20;
 
 /// The environment variable that programs need under `--check`. Without it, AddressSanitizer
@@ -44,10 +44,13 @@ pub(crate) const ASAN_OPTIONS: (&str, &str) = ("ASAN_OPTIONS", "verify_asan_link
 
 /// Answers the device server's questions until the port closes.
 fn serve(mut port: &File) -> io::Result<()> {
+    // `symbols` caches the names of the functions at call sites. `sweeper` deletes the journals of
+    // processes that have exited.
     let mut symbols = Symbols::default();
     let mut sweeper = Sweeper::default();
     while let Some(question) = channel::receive(&mut port) {
         match question {
+            // Which process and function made each of these verbs calls?
             Question::Sources(lookups) => {
                 let journals = Journal::open_all();
                 let sources: Vec<Source> = lookups
@@ -56,6 +59,7 @@ fn serve(mut port: &File) -> io::Result<()> {
                     .collect();
                 channel::send(port, &sources)?;
             }
+            // Does the process still map the pages that it registered for this buffer?
             Question::Unmapped {
                 lkey,
                 address,
@@ -65,16 +69,20 @@ fn serve(mut port: &File) -> io::Result<()> {
                     answers::first_unmapped(&Journal::open_all(), lkey, address, &dma_ranges);
                 channel::send(port, &answer)?;
             }
+            // How many CQEs has the program polled from one of this QP's CQs?
             Question::Polled { qp_num, is_send_cq } => {
                 let answer = answers::polled_cqes(&Journal::open_all(), qp_num, is_send_cq);
                 channel::send(port, &answer)?;
             }
+            // Which WRs have used an MR whose pages the process had unmapped or replaced?
             Question::StaleUses => {
                 let answer = answers::take_stale_uses(&Journal::open_all(), &mut symbols);
                 channel::send(port, &answer)?;
             }
+            // The journals of processes that have exited may be deleted. There is no answer.
             Question::Sweep => sweeper.sweep(),
         }
+        // An ELF file that stayed open could keep the user from rebuilding or unmounting it.
         symbols.close_files();
     }
     Ok(())

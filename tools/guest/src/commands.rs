@@ -39,6 +39,8 @@ pub const ALIASES: [Alias; 3] = [
     },
 ];
 
+/// Mounts the binary in [`FALLBACK_DIR`] too, and links each alias to the binary in both
+/// directories.
 pub(crate) fn install() -> Result<()> {
     fs::create_dir_all(FALLBACK_DIR)?;
     let fallback_binary = Path::new(FALLBACK_DIR).join("ferry");

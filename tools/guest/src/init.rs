@@ -22,6 +22,7 @@ use std::{
 fn load_initramfs_modules() -> Result<()> {
     for path in files::sorted_entries(INITRAMFS_MODULES)? {
         let module = File::open(&path)?;
+        // The module gets no parameters, and the call no flags.
         finit_module(module, c"", 0).with_context(|| format!("cannot load {}", path.display()))?;
         // The initramfs takes up the guest's memory.
         fs::remove_file(path)?;

@@ -20,8 +20,9 @@ fn inode_count() -> u64 {
 
 /// Starts a thread that drops unused inodes before virtiofsd has `max_open_files` files open.
 pub(crate) fn start_limiter(max_open_files: u64) {
-    // Each file has two inodes, the overlay's and virtiofs's. So this threshold is a quarter of the
-    // limit, which leaves room for the files that are opened between two polls.
+    // Each file has two inodes, the overlay's and virtiofs's. So at this threshold, the new files
+    // take a quarter of virtiofsd's limit, which leaves room for the files that are opened between
+    // two polls.
     let max_growth = max_open_files / 2;
     thread::spawn(move || {
         let mut baseline = inode_count();

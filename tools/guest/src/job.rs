@@ -81,7 +81,8 @@ pub(crate) struct JobContext {
 }
 
 impl JobContext {
-    /// Returns `requested` if it lies in a share, or else the first share, or else root's home.
+    /// Returns `requested` if it lies in a share, or else the first share, or else the superuser's
+    /// home.
     fn working_directory<'a>(&'a self, requested: Option<&'a Path>) -> &'a Path {
         if let Some(dir) = requested {
             if self.shares.iter().any(|share| dir.starts_with(&share.path)) {
@@ -109,7 +110,7 @@ pub(crate) fn exec_failure_status(error: &io::Error) -> u8 {
 /// its output, but does not kill the command.
 pub(crate) struct Job {
     reply: Reply<FromJob>,
-    /// The user to run as. `None` is root, as the agent is.
+    /// The user to run as. `None` is the superuser, which the agent runs as.
     user: Option<User>,
     /// How many more messages of output may be sent before the client acknowledges some.
     output_credits: Arc<Credits>,
@@ -172,8 +173,8 @@ impl Job {
         }
     }
 
-    /// Kills the command if it is still running. What a finished command has left in the background
-    /// stays.
+    /// Kills the command if it is still running. The background processes of a command that has
+    /// already exited keep running.
     fn kill(&self) {
         if self.is_finished.load(Relaxed) {
             return;
@@ -226,8 +227,8 @@ impl Job {
     }
 
     /// Starts a thread that ends the job once something listens on `port`, as `ferry-wait` needs.
-    /// The job fails instead if the command of `ferry run`, which was to open the port, has failed
-    /// in this guest.
+    /// The job exits with status 1 instead if the command of `ferry run`, which was to open the
+    /// port, has failed in this guest.
     fn await_port(&self, port: u16, context: Arc<JobContext>) {
         let reply = self.reply.clone();
         let is_finished = self.is_finished.clone();

@@ -47,6 +47,7 @@ pub(crate) fn load(name: &str) -> Result<()> {
         let is_loaded = Path::new("/sys/module").join(module_name(file)).exists();
         if !is_loaded {
             let module = File::open(directory().join(file))?;
+            // The module gets no parameters, and the call no flags.
             finit_module(module, c"", 0).with_context(|| format!("cannot load {file}"))?;
         }
     }

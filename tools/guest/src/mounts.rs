@@ -2,9 +2,9 @@
 
 //! Mounts a guest's file systems.
 //!
-//! The root and `/lib/modules` are overlays. Their lower layers come read-only from the host, as
-//! erofs disks or over virtiofs, and their upper layers are in the guest's memory. Init assembles
-//! them in the initramfs, under `/lower`, `/upper` and `/merged`.
+//! The root file system and `/lib/modules` are overlays. Their lower layers come read-only from the
+//! host, as erofs disks or over virtiofs, and their upper layers are in the guest's memory. Init
+//! assembles them in the initramfs, under `/lower`, `/upper` and `/merged`.
 
 use crate::{commands, files, provider};
 use anyhow::{Context, Result};
@@ -44,7 +44,7 @@ fn mount_virtual(fs_type: &str, target: &str, options: &CStr) -> Result<()> {
     create_and_mount(fs_type, target, fs_type, MountFlags::empty(), options)
 }
 
-/// Mounts the lower layer of an overlay, and returns its mount point.
+/// Mounts `source` at `/lower/NAME`, as the lower layer of an overlay, and returns that path.
 fn mount_lower(name: &str, source: &str, fs_type: &str) -> Result<String> {
     let target = format!("/lower/{name}");
     create_and_mount(source, target.as_ref(), fs_type, MountFlags::RDONLY, c"")?;
@@ -100,11 +100,13 @@ fn bind(source: &Path, target: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Replaces the initramfs with the guest's real root, and mounts what programs expect in that root.
+/// Replaces the initramfs with the guest's real root file system, and mounts what programs expect
+/// there.
 pub(crate) fn switch_root() -> Result<()> {
     mount_virtual("devtmpfs", "/dev", c"")?;
     mount_virtual("tmpfs", "/upper", c"mode=755")?;
 
+    // The kernel's command line names a disk only if the root file system is an image.
     let root_layer = match env::var(ROOT_VARIABLE) {
         Ok(disk) => mount_lower_disk(&disk)?,
         Err(_) => mount_lower(ROOT_TAG, ROOT_TAG, "virtiofs")?,
@@ -154,7 +156,8 @@ pub(crate) fn mount_optional() -> Result<()> {
 
 /// Mounts the directories of `--share` at the paths that they have on the host.
 pub(crate) fn mount_shares(shares: &[Share]) -> Result<()> {
-    // A share that lies inside another must be mounted after it.
+    // A share that lies inside another must be mounted after the outer one. A share's virtiofs tag
+    // comes from its index before sorting.
     let mut sorted: Vec<(usize, &Share)> = shares.iter().enumerate().collect();
     sorted.sort_by_key(|(_, share)| &share.path);
     for (index, share) in sorted {

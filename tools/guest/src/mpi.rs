@@ -38,6 +38,7 @@ fn write_host_files(total_guests: usize) -> io::Result<()> {
     let slots = thread::available_parallelism()?;
     let mut open_mpi_hosts = String::new();
     let mut hydra_hosts = String::new();
+    // This `rank` is the number in a guest's name, and not an MPI rank.
     for rank in 0..total_guests {
         open_mpi_hosts += &format!("guest{rank} slots={slots}\n");
         hydra_hosts += &format!("guest{rank}:{slots}\n");

@@ -3,8 +3,7 @@
 //! Sends netlink requests to the guest's kernel, since a root file system from the user may have no
 //! `ip` or `rdma`.
 //!
-//! This file has the exchange of a request for its replies. [`route`] and [`rdma`] have the
-//! requests.
+//! This file sends a request and collects its replies. [`route`] and [`rdma`] build the requests.
 
 pub(crate) mod rdma;
 pub(crate) mod route;

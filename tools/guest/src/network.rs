@@ -11,9 +11,11 @@ const PREFIX_LEN: u8 = 24;
 
 /// Returns the address of `eth{unit}` in the guest called `guest{rank}`.
 ///
-/// Each unit has a subnet of its own. The subnets come from the ranges that are reserved for
-/// documentation and for benchmarks, so they collide with no real network.
+/// The `eth0` of all guests are in one subnet, their `eth1` in another, and so on. The subnets come
+/// from the ranges that are reserved for documentation (192.0.2.0/24) and for benchmarks
+/// (198.18.0.0/15), so they collide with no real network.
 fn address(rank: usize, unit: usize) -> Ipv4Addr {
+    // Host number 0 would be the subnet's own address.
     let host = rank as u8 + 1;
     match unit {
         0 => Ipv4Addr::new(192, 0, 2, host),
@@ -73,6 +75,7 @@ fn set_up_loopback() -> io::Result<()> {
     Interface::open("lo")?.set_up(None)
 }
 
+/// Sets up the network as `boot`, the guest's settings from the host, describes it.
 pub(crate) fn set_up(boot: &Boot) -> Result<()> {
     rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
     replace_etc_file("/etc/hosts", &hosts_file(boot))?;

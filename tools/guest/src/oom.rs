@@ -18,7 +18,7 @@ const PROBE_SIZE: u64 = 32 << 10;
 ///
 /// An allocation with `GFP_NOFS`, such as one to read a program's evicted code back in, does not
 /// invoke the OOM killer. It retries until some other allocation does, and an idle guest makes no
-/// other. So the thread allocates and frees a few pages at intervals.
+/// other allocation. So the thread allocates and frees a few pages at intervals.
 pub(crate) fn set_up() -> Result<()> {
     fs::write("/proc/self/oom_score_adj", AGENT_OOM_SCORE_ADJ)?;
     let probe = memfd_create("oom", MemfdFlags::CLOEXEC)?;

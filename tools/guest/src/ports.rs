@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tells `ferry-wait` whether a server is listening on a port.
+//! Finds out whether a server in this guest is listening on a port, for `ferry-wait`, the command
+//! with which a client waits for its server.
 //!
 //! This module asks the kernel instead of connecting, because many RDMA test servers accept only
 //! one client.

@@ -16,9 +16,11 @@ const INIT_PID: i32 = 1;
 /// The parent of all kernel threads.
 const KTHREADD_PID: i32 = 2;
 
+/// The most processes that [`list`] returns.
 const MAX_LISTED: usize = 4;
 /// A process counts as blocked if it is in uninterruptible sleep both before and after this time.
 const BLOCKED_TIME: Duration = Duration::from_millis(200);
+/// Shorter than the 60 seconds for which the host waits, so that the error can name the process.
 const KILL_TIMEOUT: Duration = Duration::from_secs(50);
 const KILL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -27,7 +29,7 @@ fn is_uninterruptible(stat: &Stat) -> bool {
 }
 
 /// Returns whether a process has released everything that it held. A zombie whose other threads are
-/// still exiting has not.
+/// still exiting may still hold files and memory.
 fn has_exited(stat: &Stat) -> bool {
     matches!(stat.state(), Ok(ProcState::Zombie)) && stat.num_threads <= 1
 }

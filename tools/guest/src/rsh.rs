@@ -71,7 +71,8 @@ fn serve(stream: TcpStream, context: &Arc<JobContext>, join_key: &str) -> Result
     let Ok(user) = credential.verify(join_key, &challenge, &request) else {
         reply.send(FromJob::Notice(WRONG_KEY.into()));
         reply.send(FromJob::Exit(FAILED));
-        // Closing with unread input would reset the connection, and could lose those two messages.
+        // Closing with unread input would reset the connection, and could lose the `Notice` and the
+        // `Exit`.
         io::copy(&mut reader, &mut io::sink())?;
         return Ok(());
     };
@@ -121,6 +122,7 @@ fn run_remote_job(host: &str, request: ToJob, stdin: Stdin) -> Result<u8> {
 }
 
 /// Runs `ferry-rsh`. As with rsh and ssh, the words of `command` are joined and given to a shell.
+/// Returns the command's exit status.
 pub fn rsh(host: &str, command: &[OsString]) -> Result<u8> {
     let mut environment = Vec::new();
     for name in FORWARDED_VARIABLES {
@@ -137,7 +139,8 @@ pub fn rsh(host: &str, command: &[OsString]) -> Result<u8> {
 }
 
 /// Runs `ferry-wait`: waits until something listens on `port` of `host`, and then executes
-/// `command` in this guest, unless it is empty.
+/// `command` in this guest, in place of this process. Returns an exit status only if `command` is
+/// empty or something has failed.
 pub fn wait_for_port(host: &str, port: u16, command: &[OsString]) -> Result<u8> {
     let status = run_remote_job(host, ToJob::AwaitPort(port), Stdin::Empty)?;
     if status != 0 {

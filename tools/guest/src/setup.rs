@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Makes a freshly booted guest ready for commands: its modules, network, RDMA devices, shares and
-//! environment. The agent does this once, when the launcher has sent it a [`Boot`].
+//! environment. The agent does this once, when the launcher has sent it the guest's settings, a
+//! [`Boot`].
 //!
 //! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
 //! the process that runs commands for it in each guest. A *share* is a directory of the host that
@@ -106,6 +107,7 @@ pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
     fs::write("/proc/sys/kernel/printk", CONSOLE_LOG_LEVEL)?;
     // Registered memory counts against this limit, which every command inherits.
     setrlimit(Resource::Memlock, UNLIMITED)?;
+    // These are the modules for the virtual machine's own devices, such as `virtio_net`.
     modules::load_all(&boot.machine_modules)?;
 
     // Both the RDMA core and the network spend time waiting, so they are set up side by side.
@@ -113,9 +115,11 @@ pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
     let libibverbs = boot.libibverbs.clone();
     let rdma_core = thread::spawn(move || {
         modules::load_all(&rdma_modules)?;
+        // These add Ferry's commands, such as `ferry-rsh`, and its libibverbs provider.
         commands::install()?;
         provider::install(&libibverbs)
     });
+    // If the root file system is virtiofs, each cached inode costs the host an open file.
     if let Some(max_open_files) = boot.root_max_open_files {
         inode_cache::start_limiter(max_open_files);
     }
@@ -138,7 +142,7 @@ pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
     if boot.is_checked {
         check::start().context("cannot set --check up")?;
     }
-    // The shares come last, so that none of the files above is written to the host.
+    // The shares come last, so that none of the files that the setup writes ends up on the host.
     mounts::mount_shares(&boot.shares)?;
 
     Ok(JobContext {

@@ -49,8 +49,8 @@ pub(crate) fn flush(shares: &[Share]) {
     if shares.is_empty() || !has_dirty_pages() {
         return;
     }
-    // `sync()` starts the writeback of a FUSE file but does not wait for it, so each file is
-    // synced.
+    // `sync()` starts the writeback of a FUSE file but does not wait for it, so each mapped file is
+    // synced by itself.
     if let Ok(processes) = all_processes() {
         for process in processes.flatten() {
             let _ = flush_mappings(process.pid, shares);

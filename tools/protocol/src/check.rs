@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 pub const PORT: &str = "ferry.check";
 /// The exit status of a run that has findings and no other failure.
 pub const FOUND: u8 = 123;
-/// The number of list entries at which a message is split, since a message's length is limited.
+/// The most entries to put in one message's list, which keeps the message below the channel's limit
+/// on length. A longer list is split over several messages.
 pub const BATCH: usize = 512;
 
 /// Identifies one verbs call of a guest's program by values that the device can see.
@@ -69,12 +70,13 @@ pub enum Question {
     /// How many CQEs has the program polled from the send CQ or the receive CQ of a QP? The
     /// answer is an `Option<u64>`, which is `None` if the agent cannot tell.
     Polled { qp_num: u32, is_send_cq: bool },
-    /// Which WRs have used stale MRs? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries
-    /// or more, others may remain. Once the agent has reported a process's uses, it deletes its
-    /// record of that process.
+    /// Which WRs have used *stale* MRs, whose pages the process has unmapped or replaced since it
+    /// registered them? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries or more,
+    /// others may remain. Once the agent has reported a process's uses, it deletes its record of
+    /// that process.
     StaleUses,
-    /// Lets the agent delete its records of processes that had exited before the previous `Sweep`.
-    /// There is no answer.
+    /// Lets the agent free memory, by deleting its records of processes that had exited before the
+    /// previous `Sweep`. There is no answer.
     Sweep,
 }
 
@@ -93,7 +95,8 @@ pub struct Caller {
     /// The process's name, as in `/proc/PID/comm`.
     pub process: String,
     pub pid: u64,
-    /// The executable or library that holds the call site. Empty if the site is unknown.
+    /// The path of the executable or library that holds the call site, and not of a source file.
+    /// Empty if the site is unknown.
     pub file: String,
     /// The call site's address relative to where `file` is loaded, as `addr2line` takes it.
     pub address: u64,
@@ -119,7 +122,7 @@ pub struct StaleUse {
     pub count: u64,
     /// Who posted the WRs.
     pub poster: Caller,
-    /// Who registered the MR.
+    /// Who registered the stale MR.
     pub registrar: Caller,
 }
 
@@ -155,6 +158,8 @@ pub struct Finding {
     pub guest: String,
     /// The lines that describe the first occurrence.
     pub details: Vec<String>,
+    /// The processes and call sites that are involved, which `--suppress` matches its patterns
+    /// against.
     pub callers: Vec<Caller>,
     /// The number of occurrences.
     pub count: u64,

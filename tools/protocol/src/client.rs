@@ -80,7 +80,8 @@ fn forward_resizes(send: impl Fn(ToJob) + Send + 'static) -> Result<()> {
     Ok(())
 }
 
-/// Sends `request` over a connection, relays the job's streams, and returns the job's exit status.
+/// Sends `request`, the job's first message, over a connection, relays the job's streams, and
+/// returns the job's exit status.
 ///
 /// `reader` and `writer` are the connection's two directions. If the connection breaks, the error
 /// is `disconnect_message`.

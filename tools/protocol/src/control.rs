@@ -4,8 +4,9 @@
 //!
 //! The launcher and `ferry ctl` send a [`Question`], and get an [`Answer`]. In a guest, all
 //! programs reach the socket through one virtio port, where a program that was killed may have left
-//! half a message or an unread answer. So frames end with a zero byte (COBS), which lets a reader
-//! find the next frame, and each carries an id.
+//! half a message or an unread answer. So each frame ends with a zero byte (COBS encoding), which
+//! lets a reader find the next frame, and carries an id, which lets a client skip the answers to
+//! other programs' questions.
 //!
 //! The *device server* is the host process that emulates the RDMA NICs of all guests. The
 //! *launcher* is the `ferry` process on the host that starts and supervises the guests.
@@ -25,7 +26,7 @@ use std::{
 const MAX_FRAME_LEN: u64 = 64 << 20;
 const FRAME_END: u8 = 0;
 
-/// A subcommand of `ferry ctl`. A `guest` of `None` stands for all guests.
+/// A subcommand of `ferry ctl`. `guest` is the number in a guest's name, or `None` for all guests.
 #[derive(Serialize, Deserialize)]
 pub enum Action {
     /// Lists the counters in `names`, or all counters if `names` is empty.
@@ -53,7 +54,7 @@ pub enum Question {
         /// The faults to inject, each written as for `--fault`.
         faults: Vec<String>,
     },
-    /// The answer is an [`Inspection`], as JSON.
+    /// Asks for the NICs' errors and counters. The answer is an [`Inspection`], as JSON.
     Inspect,
 }
 
@@ -105,15 +106,15 @@ pub fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
     }
 }
 
-/// Connects to a control socket. The result is a `File`, so that [`ask`] can take either it or a
-/// guest's virtio port.
+/// Connects to a control socket. The result is a `File`, so that [`ask`] can take either the
+/// connection or a guest's virtio port.
 pub fn connect(socket: &Path) -> Result<File> {
     let stream = UnixStream::connect(socket)
         .with_context(|| format!("no device answers at {}", socket.display()))?;
     Ok(OwnedFd::from(stream).into())
 }
 
-/// Sends `question`, and waits for its answer.
+/// Sends `question`, and returns the text of the server's answer.
 pub fn ask(channel: &File, question: Question) -> Result<String> {
     const SERVER_GONE: &str = "the device's process has ended";
 

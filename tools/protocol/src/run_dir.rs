@@ -23,7 +23,8 @@ pub const CONTROL_SOCKET: &str = "control";
 
 const NIC_PREFIX: &str = "nic";
 
-/// Names the vfio-user socket of an emulated NIC. `nic` counts over all guests of the run.
+/// Names the vfio-user socket of an emulated NIC. `nic` is the NIC's index among the NICs of all
+/// guests of the run.
 pub fn nic_socket(nic: usize) -> String {
     format!("{NIC_PREFIX}{nic}")
 }
@@ -34,8 +35,8 @@ pub fn is_nic_socket(path: &Path) -> bool {
         .is_some_and(|name| name.to_string_lossy().starts_with(NIC_PREFIX))
 }
 
-/// Names the socket that connects a network interface to the Ethernet switch. `index` counts over
-/// all guests of the run.
+/// Names the socket that connects a network interface to the Ethernet switch. `index` is the
+/// interface's position among the interfaces of all guests of the run.
 pub fn ethernet_socket(index: usize) -> String {
     format!("net{index}")
 }
@@ -57,7 +58,7 @@ pub fn cluster_socket(name: &str) -> String {
     format!("cluster-{name}")
 }
 
-/// Returns the id of the process that created the run directory `dir`.
+/// Returns the pid of the process that created the run directory `dir`.
 pub fn owner(dir: &Path) -> Option<u32> {
     let name = dir.file_name()?.to_str()?;
     let (pid, _random) = name.split_once('-')?;

@@ -39,16 +39,17 @@ pub const INITRAMFS_MODULES: &str = "/modules";
 /// lie at the paths where Debian would install them.
 pub const INITRAMFS_PROVIDER: &str = "/provider";
 
-/// Debian's directory for libibverbs, and the directory of the files that list its providers.
+/// Two of Debian's directories: first that of the libibverbs library, and then that of the
+/// `*.driver` files, which list the providers.
 pub const DEBIAN_LIBIBVERBS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/etc/libibverbs.d"];
 /// The search path for commands in a guest.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A script for `sh -c` that starts an interactive shell.
 pub const SHELL: &str = include_str!("shell.sh");
-/// The environment variable that gives every command the run's random seed.
+/// The environment variable that gives every command the random seed of `--seed`.
 pub const SEED_VARIABLE: &str = "FERRY_SEED";
-/// The line that the agent writes to the kernel log on [`ToGuest::Sync`]. Once the launcher has
-/// read this line from the console, it has also read all earlier kernel messages.
+/// The line that the agent writes to the kernel log when it gets [`ToGuest::Sync`]. Once the
+/// launcher has read this line from the console, it has also read all earlier kernel messages.
 pub const LOG_MARKER: &str = "ferry: end of run";
 
 /// The most bytes in one [`ToJob::Input`] or [`FromJob::Output`].
@@ -162,7 +163,8 @@ pub struct Boot {
     /// Whether `--check` applies to this guest.
     pub is_checked: bool,
     pub libibverbs: LibibverbsDirs,
-    /// The secret that signs `ferry-rsh` requests. Guests that may call each other share it.
+    /// The secret that signs the requests of `ferry-rsh`, which runs a command in another guest.
+    /// Guests that may call each other have the same secret.
     pub join_key: String,
 }
 
@@ -186,12 +188,12 @@ pub struct Start {
     pub environment: Vec<(OsString, OsString)>,
     /// The working directory. The agent ignores it unless it lies in a [`Share`].
     pub directory: Option<OsString>,
-    /// Whether this is the command of `ferry run`. If that command fails, a `ferry-wait` for one of
-    /// the guest's ports gives up.
+    /// Whether this is the command of `ferry run`. If that command fails, any `ferry-wait` that is
+    /// waiting for this guest to listen on a port gives up.
     pub is_main: bool,
 }
 
-/// A message to one job. The first is `Start` or `AwaitPort`.
+/// A message to one job. A job's first message is `Start` or `AwaitPort`.
 #[derive(Serialize, Deserialize)]
 pub enum ToJob {
     Start(Start),
@@ -214,8 +216,9 @@ impl ToJob {
 
 /// A message from one job.
 ///
-/// `Notice` and `Exit` must keep their positions, which are their encoding: with them the
-/// background process of `ferry up` refuses a client from any other version of Ferry.
+/// A variant is encoded as its position in this enum. `Notice` and `Exit` must keep their
+/// positions, since the background process of `ferry up` sends these two messages to refuse a
+/// client from any other version of Ferry.
 #[derive(Serialize, Deserialize)]
 pub enum FromJob {
     Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
@@ -234,7 +237,9 @@ pub enum ToGuest {
     Boot(Boot),
     /// A message for the job with this id. An unknown id creates a job.
     Job(u64, ToJob),
-    /// Ends the wait of one `ferry-barrier` process. An error says why the barrier cannot complete.
+    /// Ends the wait of one `ferry-barrier` process, a command that returns once every guest has
+    /// called it. `waiter` is the id from [`FromGuest::BarrierEnter`]. An error says why the
+    /// barrier cannot complete.
     BarrierRelease {
         waiter: u64,
         result: Result<(), String>,

@@ -103,6 +103,8 @@ impl ClusterOptions {
     /// Returns the number of Ethernet interfaces in each guest. An EFA needs none of its own, but
     /// every other RDMA device is paired with one.
     pub(crate) fn interfaces(&self) -> usize {
+        // `validate_guests` lets an EFA mix with no other device, so the guest at index 0 stands
+        // for all.
         match self.device(0) {
             // That one interface carries the guests' TCP/IP traffic.
             Device::Efa => 1,

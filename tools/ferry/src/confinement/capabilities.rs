@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Drops the capabilities that a confined program, QEMU or virtiofsd, would inherit when Ferry runs
-//! as root.
+//! as the superuser, root.
 
 use rustix::{
     fs::{Access, AtFlags, CWD, accessat},

@@ -23,7 +23,8 @@ const SCOPE_ABI: ABI = ABI::V6;
 /// The first ABI that restricts connections to the Unix sockets in the file system.
 pub(crate) const SOCKET_ABI: ABI = ABI::V9;
 
-/// Returns the newest of the ABIs above that the running kernel supports.
+/// Returns the newest ABI that the running kernel supports, among those that make a difference
+/// here: ABI 1 and the `*_ABI` constants.
 pub(crate) fn landlock_abi() -> ABI {
     for abi in [SOCKET_ABI, SCOPE_ABI, TRUNCATE_ABI, RENAME_ABI, ABI::V1] {
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -34,9 +35,9 @@ pub(crate) fn landlock_abi() -> ABI {
     ABI::Unsupported
 }
 
-/// Returns the ABI to use for a program with `role`, on a kernel that supports `abi`. The first ABI
-/// forbids every rename between directories, so the virtiofsd of a writable `--share` directory
-/// must do without Landlock there.
+/// Returns the ABI to use for a program with `role`, on a kernel that supports `abi`. ABI 1 forbids
+/// every rename between directories, so on a kernel that has only ABI 1, the virtiofsd of a
+/// writable `--share` directory must do without Landlock.
 pub(super) fn usable_abi(abi: ABI, role: Role) -> ABI {
     if role == Role::FileServer && abi < RENAME_ABI {
         ABI::Unsupported
@@ -70,7 +71,7 @@ pub(super) fn ruleset(
         for path in paths {
             let fd = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
                 .with_context(|| format!("cannot open {}", path.display()))?;
-            // For a file, the library drops the rights that apply only to a directory.
+            // For a file, the `landlock` crate drops the rights that apply only to a directory.
             ruleset = ruleset.add_rule(PathBeneath::new(fd, access))?;
         }
     }

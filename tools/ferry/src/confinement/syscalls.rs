@@ -3,8 +3,11 @@
 //! The seccomp rules of a confined program, QEMU or virtiofsd. They deny what Landlock does not
 //! restrict, or restricts only on a recent kernel.
 //!
-//! The first parameter of `argument_eq` and its siblings is the position of a system call's
-//! argument, counted from 0.
+//! `filter.deny(syscalls, conditions)` makes the calls fail with `EPERM` if their arguments meet
+//! all the conditions; `hide` makes a call fail with `ENOSYS`, and `ignore` makes it succeed
+//! without effect. In the conditions `argument_eq`, `argument_ne`, `argument_has_bits` and
+//! `argument_masked_eq`, the first parameter is the position of the system call's argument, counted
+//! from 0.
 
 use super::{
     Role,
@@ -16,7 +19,7 @@ use libc::*;
 use rustix::process::getpid;
 use std::io;
 
-// The `libc` crate lacks these numbers.
+// The `libc` crate lacks these numbers, which are those of Linux on x86-64.
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_FILE_SETATTR: c_long = 469;
@@ -99,11 +102,13 @@ const IOCTLS: [u64; 6] = [
     SIOCSPGRP,
 ];
 
-/// Denies changes to a file's owner and extended attributes, and for most roles its mode and times.
+/// Denies changes to a file's owner and extended attributes, and also to its mode and times unless
+/// `role` is `FileServer`.
 fn deny_attribute_changes(filter: &mut Filter, role: Role) -> io::Result<()> {
     filter.deny(FILE_ATTRIBUTES, &[])?;
     if role == Role::FileServer {
-        // No file changes its owner, but programs such as tar must not fail over that.
+        // A guest may not change a file's owner, but programs such as tar must not fail when they
+        // try.
         filter.ignore(SYS_fchownat)
     } else {
         filter.deny(&[SYS_fchownat], &[])?;
@@ -155,9 +160,11 @@ fn deny_other_processes(filter: &mut Filter) -> io::Result<()> {
     filter.deny(SIGNALS, &[argument_ne(0, own_pid)])?;
     // Only the caller's own limits may be changed, which `prlimit` selects with pid 0.
     filter.deny(&[SYS_prlimit64], &[argument_ne(0, 0)])?;
+    // These commands would direct a file's SIGIO to another process.
     for command in [F_SETOWN, F_SETOWN_EX] {
         filter.deny(&[SYS_fcntl], &[argument_eq(1, command as u32)])?;
     }
+    // The program must not cancel the SIGKILL that it gets when its parent exits.
     filter.deny(&[SYS_prctl], &[argument_eq(0, PR_SET_PDEATHSIG as u32)])
 }
 

@@ -42,7 +42,9 @@ impl Tree {
         self.0.path().join(relative)
     }
 
-    /// Runs `action` in a child that is confined to the tree and has it as its working directory.
+    /// Runs `action` in a child that is confined to the tree and has the tree as its working
+    /// directory. Returns the errno with which `action` fails, if it does. `Role::Plain` is the
+    /// role of QEMU, and `Role::FileServer` that of a writable directory's virtiofsd.
     #[expect(unsafe_code)]
     fn attempt<T, E: Into<io::Error>>(
         &self,
@@ -182,6 +184,7 @@ fn assert_attribute_changes_are_denied() {
     assert_eq!(tree.attempt(Role::FileServer, create_device), DENIED);
 
     let truncate = || rustix::fs::open(FILE, OFlags::RDONLY | OFlags::TRUNC, Mode::empty());
+    // The errno depends on whether Landlock or seccomp denies the call.
     assert!(tree.attempt(Role::Plain, truncate).is_err());
     assert_eq!(fs::read(tree.path(FILE)).unwrap(), b"text");
 }
@@ -210,6 +213,7 @@ fn a_confined_program_has_no_network_and_signals_only_itself() {
             assert_eq!(open_socket(family), Err(Errno::PERM));
         }
 
+        // `test_kill_process` sends signal 0, which only checks the permission.
         let parent = getpid();
         let signal_parent = move || test_kill_process(parent);
         assert_eq!(tree.attempt(Role::Plain, signal_parent), Err(Errno::PERM));
@@ -240,6 +244,7 @@ fn a_file_server_does_not_use_the_first_landlock_abi() {
 
 #[test]
 fn a_confined_program_has_no_capabilities() {
+    // This line of the status file has the mask of permitted capabilities.
     let arguments = ["CapPrm", "/proc/self/status"];
     let grep = confined("grep", &arguments, Confinement::default());
     assert_eq!(stdout_of(grep), "CapPrm:\t0000000000000000\n");
@@ -292,6 +297,7 @@ fn a_confined_program_gets_its_niceness() {
 #[test]
 fn a_confined_program_dies_with_the_thread_that_started_it() {
     let start = || {
+        // The 60 seconds only have to outlast the thread.
         let mut sleep = confined("sleep", &["60"], Confinement::default());
         sleep.spawn().unwrap()
     };

@@ -69,7 +69,8 @@ pub(super) struct Captures {
 }
 
 impl Captures {
-    /// Starts to capture a new round, and discards the previous one unless it is worth keeping.
+    /// Starts to capture a new round, and discards the previous round unless it is among the first
+    /// `KEPT_FAILED_ROUNDS` that have failed.
     pub(super) fn begin_round(&mut self, round: usize, guest_count: usize) {
         if !self.current_round_failed || self.rounds.len() > KEPT_FAILED_ROUNDS {
             self.rounds.pop_last();
@@ -83,7 +84,8 @@ impl Captures {
         self.current_round_failed = true;
     }
 
-    /// Adds output to the current round. Does nothing if no round has begun, as without `--report`.
+    /// Adds output of the guest at index `guest` to the current round. Does nothing if no round has
+    /// begun, as without `--report`.
     pub(super) fn add(&mut self, guest: usize, stream: Stream, bytes: &[u8]) {
         let Some(captures) = self.rounds.values_mut().next_back() else {
             return;
@@ -126,6 +128,7 @@ mod tests {
         let capture = captures.get(1, 0).expect("round 1 is lost");
         // Of the 3 * KEPT_BYTES + 4 bytes written, 2 * KEPT_BYTES + 4 = 131076 are left out.
         assert!(capture.stdout().starts_with("[131076 earlier bytes"));
+        // The last byte, 0xff, is not UTF-8, and becomes the replacement character.
         assert!(capture.stdout().ends_with("aend\u{fffd}"));
         assert_eq!(capture.stderr(), "");
     }

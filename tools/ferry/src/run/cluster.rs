@@ -70,7 +70,8 @@ impl Cluster<'_> {
     /// Runs the main loop until the supervisor is done, and then kills the guests.
     pub(super) fn supervise(&mut self, plan: Plan) -> Outcome {
         let (mut supervisor, mut actions) = Supervisor::start(plan, self.queue.now());
-        // The results of actions that completed at once. They go before any message in the queue.
+        // The events that answer those actions which completed at once. The supervisor gets them
+        // before any message in the queue.
         let mut immediate_events = VecDeque::new();
         while !supervisor.is_done() {
             for action in actions {
@@ -180,7 +181,8 @@ impl Cluster<'_> {
         Ok(None)
     }
 
-    /// Stops taking the commands' output, and asks the printer to report when it has written all.
+    /// Stops taking the commands' output, and asks the printer, the thread that writes that output,
+    /// to report when it has written all. Returns the event at once if the printer cannot be asked.
     fn drain_output(&mut self, supervisor: &Supervisor) -> Option<Event> {
         if let Workload::Commands(commands) = self.workload {
             commands.end_round();
@@ -219,7 +221,7 @@ impl Cluster<'_> {
             }
             Message::OutputWritten(guest) => self.send_to_command(guest, ToJob::OutputAck),
             Message::TerminalResized => {
-                // Only the first guest can have an interactive shell.
+                // Only the guest with index 0 can have an interactive shell.
                 if let Some(terminal) = terminal::current() {
                     self.send_to_command(0, ToJob::Resize(terminal));
                 }
@@ -229,7 +231,9 @@ impl Cluster<'_> {
         None
     }
 
-    /// Lets the sessions of `ferry up` see a guest's event before the supervisor does.
+    /// Under `ferry up`, first applies a guest's event to the `ferry on` clients. Returns the event
+    /// for the supervisor, unless the event was only the sync that a client's exit status was
+    /// waiting for.
     fn handle_guest_event(
         &mut self,
         guest: usize,
@@ -257,6 +261,8 @@ impl Cluster<'_> {
         Some(Event::Guest(guest, event))
     }
 
+    /// Passes a job's message from the guest at index `guest` to the workload. Returns the event
+    /// for the supervisor, if there is one.
     fn handle_job(&mut self, guest: usize, job: u64, message: FromJob) -> Option<Event> {
         match self.workload {
             Workload::Commands(commands) => {
@@ -289,6 +295,7 @@ impl Cluster<'_> {
         });
     }
 
+    /// Sends `signal` to every virtiofsd and QEMU, and to the device server.
     fn signal_all_processes(&self, signal: Signal) {
         let mut groups: Vec<&ProcessGroup> = Vec::new();
         for guest in &self.guests {

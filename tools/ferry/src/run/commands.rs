@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The workload of `ferry run`: starts the user's command in the guests, and relays its streams.
+//! The commands of `ferry run`: this module starts the user's command in the guests, and relays its
+//! streams.
 //!
 //! With `--repeat`, the command runs several times. Each execution in all guests is one *round*.
 //!
@@ -31,6 +32,7 @@ pub(super) struct Commands {
     input_credits: Option<Arc<Credits>>,
     /// Held while an interactive shell has the terminal.
     raw_mode: Option<RawMode>,
+    /// The end of each command's output, for `--report`.
     pub(super) captures: Captures,
 }
 
@@ -45,7 +47,8 @@ impl Commands {
         }
     }
 
-    /// Starts the command in each guest that has one.
+    /// Starts the command in each guest that has one. `printer` is the thread that writes the
+    /// output.
     pub(super) fn start_round(
         &mut self,
         round: usize,
@@ -124,6 +127,7 @@ impl Commands {
         message: FromJob,
         printer: &Printer,
     ) -> Option<GuestEvent> {
+        // The message comes from a process that an earlier round has left running.
         if self.job_id != Some(job_id) {
             return None;
         }

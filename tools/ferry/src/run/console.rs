@@ -4,7 +4,7 @@
 //!
 //! A report is a warning, an oops, a panic or a finding of one of the kernel's checkers, such as
 //! KASAN, and it fails the run. A stack trace that comes from a lack of memory, or from a quirk of
-//! the host, does not.
+//! the host, does not fail the run.
 
 use super::supervisor::GuestEvent;
 use ferry_protocol::wire::LOG_MARKER;
@@ -15,10 +15,11 @@ use std::{
     sync::Arc,
 };
 
+/// How many of the console's last lines are kept, to be printed if the guest fails.
 const KEPT_LINES: usize = 400;
 /// The log stops growing this many lines after a report begins, so that the report stays in it.
 const KEPT_LINES_AFTER_REPORT: usize = KEPT_LINES * 3 / 4;
-/// A longer line is split.
+/// A line of more bytes than this is split.
 const MAX_LINE_LEN: u64 = 4096;
 
 /// The starts of the first lines of most reports.
@@ -29,10 +30,11 @@ const SUBSYSTEM_REPORTS: [(&str, &str); 3] = [
     ("DMAR:", "fault addr"),
     ("watchdog:", " BUG:"),
 ];
-/// Catches the reports whose first line is in neither list.
+/// Catches the reports whose first line is in neither `REPORT_PREFIXES` nor `SUBSYSTEM_REPORTS`.
 const STACK_TRACE: &str = "Call Trace:";
 
-/// A stack trace follows each of these two, although the kernel is not at fault.
+/// A stack trace follows a line with `OOM_KILLER` or `ALLOCATION_FAILURE`, although the kernel is
+/// not at fault.
 const OOM_KILLER: &str = " invoked oom-killer: ";
 const ALLOCATION_FAILURE: &str = ": page allocation failure: ";
 

@@ -60,6 +60,7 @@ impl DeviceProcess {
         let GuestOptions { model, cluster, .. } = options;
         let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
         let mut fault_specs = Vec::new();
+        // `faults` has the parsed form of each text in `model.fault`, in the same order.
         for (text, fault) in model.fault.iter().zip(&faults) {
             fault_specs.push(FaultSpec {
                 text: text.clone(),
@@ -100,11 +101,13 @@ impl DeviceProcess {
         })
     }
 
+    /// Returns a handle with which to wait for the line that the server writes once it is ready.
     pub(super) fn readiness(&self) -> Result<Readiness> {
         Ok(Readiness(self.stdin_socket.try_clone()?))
     }
 
-    /// Injects the faults for the next round in the background, and then sends `DevicePrepared`.
+    /// Injects the faults for the next round in the background, and then sends
+    /// `Event::DevicePrepared` to the run's main thread.
     ///
     /// `new_seed` is set for every round but the first. A new seed clears the faults that are
     /// waiting to be triggered, so all faults are then injected again.
@@ -121,9 +124,10 @@ impl DeviceProcess {
         let socket = self.control_socket.clone();
         thread::spawn(move || {
             if new_seed.is_some() {
-                // An inspection whose result is dropped discards what `--check` has found since the
-                // last round ended, which comes from killing that round's leftover processes. If
-                // the inspection fails, the request below fails too and is reported.
+                // Killing the last round's leftover processes may have caused mistakes that
+                // `--check` has recorded. An inspection fetches and clears those records, so its
+                // result is dropped. If the inspection fails, the request below fails too and is
+                // reported.
                 let _ = control::inspect(&socket);
             }
             let answer =
@@ -136,7 +140,7 @@ impl DeviceProcess {
     }
 
     /// Gets the device's counters, and the mistakes that `--check` has found, in the background,
-    /// and then sends `Inspected`.
+    /// and then sends them to the run's main thread as `Event::Inspected`.
     pub(super) fn inspect(&self, sender: QueueSender) {
         let socket = self.control_socket.clone();
         let waiter = self.group.waiter();

@@ -13,7 +13,7 @@ const PCI_SLOT: &str = "01";
 
 /// The disks that every guest of a run has.
 pub(super) struct Disks {
-    /// The images of the modules, and then any image of the root.
+    /// The images of the modules, and then the image of the root file system if there is one.
     pub(super) images: Vec<PathBuf>,
     module_image_count: usize,
 }

@@ -33,16 +33,19 @@ use std::{
 
 /// The launcher's handle on a guest. Dropping it kills the guest.
 pub(super) struct Guest {
+    /// The guest's index in the run, and which attempt to boot it this is.
     pub(super) id: BootId,
     pub(super) qemu: ProcessGroup,
     /// This field is declared after `qemu`, so that QEMU is killed first.
     pub(super) virtiofsds: Vec<ProcessGroup>,
+    /// The last lines of the guest's console.
     pub(super) log: Log,
     /// The queue of messages to the guest's agent.
     pub(super) agent: mpsc::Sender<ToGuest>,
     pub(super) qmp_socket: PathBuf,
 }
 
+/// Converts a message from the agent of the guest `id` into one for the launcher's main thread.
 fn to_message(id: BootId, from_agent: FromGuest) -> Message {
     let event = match from_agent {
         FromGuest::Job(job, message) => return Message::Job(id, job, message),
@@ -86,7 +89,7 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
 }
 
 impl Guest {
-    /// Starts the guest's processes. Everything that happens to it is reported to `sender`.
+    /// Starts the guest's processes. Everything that happens to the guest is reported to `sender`.
     pub(super) fn start(machine: &Machine<'_>, id: BootId, sender: &QueueSender) -> Result<Self> {
         let agent_listener = listen(&machine.agent_socket(id.guest))?;
         let (agent, to_agent) = mpsc::channel();
@@ -98,6 +101,7 @@ impl Guest {
 
         let log = Log::default();
         let mut virtiofsds = Vec::new();
+        // Each host directory that the guest mounts has a virtiofsd of its own.
         for (index, share) in machine.exports.iter().enumerate() {
             let listener = listen(&machine.virtiofs_socket(id.guest, index))?;
             let tools = &machine.artifacts.tools;

@@ -55,7 +55,8 @@ impl Archive {
     }
 }
 
-/// Returns the initramfs as a file in memory, since `/tmp` may be small.
+/// Returns the initramfs as a file in memory, since `/tmp` may be small. `modules_dir` has the
+/// kernel modules, and `provider_dir` the files of `libferry`.
 pub(super) fn build(modules_dir: &Path, provider_dir: Option<&Path>) -> Result<File> {
     let mut archive = Archive::default();
     archive.add(INITRAMFS_PROGRAM, FILE_MODE, fs::read("/proc/self/exe")?);

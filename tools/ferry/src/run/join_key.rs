@@ -14,13 +14,14 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use std::{env, fs, io::Write, path::Path};
 use tempfile::NamedTempFile;
 
-/// The environment variable with the key of joined runs. It takes precedence over the file.
+/// The environment variable with the key of joined runs. It takes precedence over [`KEY_FILE`].
 const KEY_VARIABLE: &str = "FERRY_JOIN_KEY";
 /// The file with the key of joined runs, below the user's configuration directory.
 const KEY_FILE: &str = "ferry/join-key";
 /// Anyone who has seen one request can try keys offline, so a short key protects nothing.
 const MIN_KEY_LEN: usize = 16;
 
+/// Returns 128 random bits as 32 hexadecimal digits.
 fn random_key() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
@@ -89,6 +90,7 @@ mod tests {
 
     #[test]
     fn a_key_is_trimmed_and_must_be_long_enough() {
+        // The key has exactly `MIN_KEY_LEN` characters.
         let key = "0123456789abcdef";
         for text in [
             key.into(),

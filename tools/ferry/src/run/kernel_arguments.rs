@@ -9,8 +9,10 @@ use ferry_setup::Config;
 /// The kernel's default `CONFIG_HZ`, for a configuration that does not give one.
 const DEFAULT_HZ: u64 = 250;
 
+/// The parameters for every guest, under KVM or not.
 const ALWAYS: &[&str] = &[
     "console=ttyS0",
+    // Only warnings and worse reach the serial console, which is slow.
     "loglevel=5",
     // An oops reboots the guest at once, which ends QEMU.
     "oops=panic",
@@ -20,6 +22,7 @@ const ALWAYS: &[&str] = &[
     "tsc=reliable",
     // `ferry gdb` needs the addresses of the kernel's symbols.
     "nokaslr",
+    // The guest has one serial port, so the kernel need not probe for others.
     "8250.nr_uarts=1",
 ];
 

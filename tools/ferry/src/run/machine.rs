@@ -3,7 +3,8 @@
 //! The virtual machine that every guest of a run gets: its kernel, disks, shares and settings.
 //!
 //! [`qemu`](super::qemu) turns a [`Machine`] into a command line. The methods here name a guest by
-//! its index in the run.
+//! its *index*, which counts the guests of this run from 0. The *number* in the guest's name is its
+//! index plus `--first-guest`.
 //!
 //! A *share* is a directory of the host that `--share` mounts in the guests. The *agent* is Ferry's
 //! process in each guest, which sets the guest up and runs commands in it.
@@ -24,15 +25,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The files that a run needs from Ferry's installation or its cache, and the run's secret.
+/// The files that a run needs from Ferry's installation or its cache, and the run's secret for
+/// `ferry-rsh`, the command that runs a program in another guest.
 pub(super) struct Artifacts {
     /// QEMU and virtiofsd.
     pub(super) tools: HostTools,
     pub(super) kernel: BootKernel,
+    /// The root file system, and the libibverbs provider `libferry` that goes with it.
     files: GuestFiles,
     /// The secret with which the guests sign `ferry-rsh` requests.
     join_key: String,
-    /// Holds a lock that keeps `ferry cache clean` from deleting the files above.
+    /// Holds a lock that keeps `ferry cache clean` from deleting `tools`, `kernel` and `files`.
     _setup: Setup,
 }
 
@@ -42,11 +45,13 @@ impl Artifacts {
         let cluster = &options.cluster;
         let join_key = join_key::choose(cluster)?;
         let setup = Setup::locate()?;
+        // Only the emulated RoCE device needs `libferry`. An EFA uses rdma-core's own provider.
         let needs_provider = cluster.model() == Some(Model::Roce);
         let files = GuestFiles::prepare(&setup, &options.root.choice(), needs_provider)?;
 
-        // At most one driver has to be built. In a mixed cluster the other is rxe, which comes with
-        // the kernel.
+        // At most one driver has to be built. Guests can have different devices only with a list
+        // such as `--device roce,rxe`, and rxe comes with the kernel. If no device is emulated, all
+        // guests have the same driver as the guest at index 0.
         let first_emulated = cluster.devices.iter().position(|kind| kind.is_emulated());
         let driver = options.driver_module(first_emulated.unwrap_or(0));
         let kernel = BootKernel::prepare(&setup, &options.kernel.kernel, driver)?;
@@ -91,6 +96,7 @@ fn exports(options: &GuestOptions, root: &GuestRoot) -> Vec<TaggedExport> {
             tag: wire::ROOT_TAG.into(),
             export: Export {
                 path: path.clone(),
+                // As a root file system: read-only, and cached by the guest.
                 access: Access::Root,
             },
         });
@@ -167,6 +173,7 @@ impl<'a> Machine<'a> {
         self.dir.join(format!("share{guest}-{export}"))
     }
 
+    /// Returns the socket of QMP, the monitor of a guest's QEMU.
     pub(super) fn qmp_socket(&self, guest: usize) -> PathBuf {
         self.dir.join(format!("monitor{guest}"))
     }
@@ -196,7 +203,8 @@ impl<'a> Machine<'a> {
     /// Returns the modules that give programs access to the RDMA core.
     fn rdma_modules(&self) -> Vec<String> {
         let mut candidates = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
-        // An EFA has neither MADs nor the RDMA CM.
+        // An EFA has neither MADs nor the RDMA CM. `--device` cannot mix an EFA with other devices,
+        // so the guest at index 0 stands for all.
         let is_efa = self.options.cluster.device(0) == Device::Efa;
         if !is_efa && self.artifacts.kernel.config.is_on("INFINIBAND_ADDR_TRANS") {
             candidates.push(("ib_umad", "INFINIBAND_USER_MAD"));
@@ -210,6 +218,7 @@ impl<'a> Machine<'a> {
         let options = self.options;
         let cluster = &options.cluster;
         let files = &self.artifacts.files;
+        // The directories of libibverbs and of its `*.driver` files, in the root file system.
         let [library, config] = files.libibverbs.clone();
         Boot {
             rank: cluster.guest_number(guest),

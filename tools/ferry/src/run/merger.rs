@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Merges the output of several guests into the standard output and standard error of `ferry run`,
-//! without mixing their lines.
+//! without mixing their lines. A `guest` is always the guest's index in the run.
 
 use ferry_protocol::stdio::Stream;
 use std::{io, mem};
@@ -29,7 +29,7 @@ impl<T> PerStream<T> {
 pub(super) struct Layout {
     /// The text that begins each line of each guest. It is empty without `--prefix`.
     pub(super) prefixes: Vec<String>,
-    /// How many guests run a command.
+    /// How many guests run a command, and so can write output.
     pub(super) writer_count: usize,
     /// Whether both streams go to the same file, so that an unfinished line on one affects the
     /// other.
@@ -185,6 +185,7 @@ mod tests {
     fn lines_stay_whole_however_the_output_is_split() {
         let prefixes = ["a ", "b "];
         let texts = ["one\n\ntwo words\nlast", "1\n22\n333\n"];
+        // Each seed cuts the texts into other chunks. The number of seeds is arbitrary.
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut unsent = texts.map(str::as_bytes);

@@ -14,7 +14,7 @@ pub(super) const TIMED_OUT: u8 = 124;
 /// The status of a command whose guest powered off or rebooted while the command ran.
 pub(super) const WENT_DOWN: u8 = 255;
 
-/// The summary lists at most this many seeds of failed rounds. A report has them all.
+/// The summary lists at most this many seeds of failed rounds. A file of `--report` has them all.
 const MAX_LISTED_SEEDS: usize = 50;
 
 /// One execution of the command in all guests. A run has several with `--repeat`.
@@ -24,12 +24,13 @@ pub(super) struct Round {
     /// The run's status if the run was aborted in this round. Otherwise the first status other than
     /// 0 from any guest, or [`check::FOUND`] if `--check` has found something.
     pub(super) status: u8,
-    /// The status of each guest's command. `None` if the guest had none, or it did not exit.
+    /// The status of each guest's command, by the guest's index. `None` if the guest had no
+    /// command, or the command did not exit.
     pub(super) statuses: Vec<Option<u8>>,
-    /// When the round began, on the run's clock.
+    /// When the round began, counted from the start of the run.
     pub(super) start: Duration,
     pub(super) duration: Duration,
-    /// The device's lines that may explain a failure.
+    /// Lines from the emulated device that may explain a failure, such as its errors.
     pub(super) explanation: Vec<String>,
 }
 
@@ -157,7 +158,7 @@ impl Outcome {
     }
 
     /// Returns a line for each status with which commands have failed in the latest round. A run
-    /// with one guest gets none, since its own exit status tells all.
+    /// with one guest gets no line, since the run's exit status is the command's.
     pub(super) fn command_failures(&self) -> Vec<String> {
         let Some(round) = self.rounds.last() else {
             return Vec::new();

@@ -3,8 +3,8 @@
 //! The thread that writes a run's output. It is the only thread that a slow reader can block.
 //!
 //! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
-//! guest may send only a few chunks of output ahead of the acknowledgements that this thread
-//! causes, so a slow reader slows the command down.
+//! guest may send only a few chunks of output before it needs an acknowledgement, which it gets
+//! once this thread has written them. So a slow reader slows the command down.
 
 use super::{
     merger::{Layout, Merger},
@@ -89,6 +89,7 @@ type WriteFn = fn(Stream, &[u8]) -> io::Result<()>;
 
 /// The state of the printer's thread.
 struct Worker {
+    /// Holds each guest's output back until a line is complete, so that lines do not mix.
     merger: Merger<WriteFn>,
     /// For each guest, how many chunks of its output have been taken in this round.
     chunks_written: Vec<usize>,

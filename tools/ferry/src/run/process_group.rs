@@ -29,6 +29,7 @@ impl ProcessGroup {
     pub(super) fn spawn(command: &mut Command) -> io::Result<(Self, Child)> {
         // Orphaned members then become this process's children, so that it can wait for them.
         set_child_subreaper(Some(getpid()))?;
+        // With 0, the child's own pid becomes the group's id.
         let child = command.process_group(0).spawn()?;
         Ok((Self::led_by(&child), child))
     }
@@ -70,7 +71,8 @@ impl Waiter {
     pub(super) fn wait(&self) -> ProcessEnd {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let Ok(Some(status)) = retry_on_intr(|| waitid(WaitId::Pid(self.0), options)) else {
-            // The group has been dropped meanwhile, and nobody needs the result.
+            // The group has been dropped meanwhile, and nobody needs the result. Signal 0 is only a
+            // placeholder.
             return ProcessEnd::Signal(0);
         };
         match status.exit_status() {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Builds the command line of one guest's QEMU. `guest` is always the guest's index in the run.
+//! Builds the command line of one guest's QEMU. `guest` is always the guest's index in the run,
+//! counted from 0, rather than the number in its name. A [`Machine`] has what all guests of the run
+//! have in common.
 //!
 //! The *device server* is the host process that emulates the RDMA NICs of all guests. The
 //! *launcher* is the `ferry` process on the host that starts and supervises the guests.
@@ -89,6 +91,7 @@ fn add_images(
     Ok(())
 }
 
+/// Adds a virtiofs device for each host directory that the guest mounts.
 fn add_virtiofs_devices(options: &mut QemuOptions, machine: &Machine<'_>, guest: usize) {
     for (index, export) in machine.exports.iter().enumerate() {
         let tag = &export.tag;
@@ -141,8 +144,8 @@ fn add_virtio_ports(options: &mut QemuOptions, machine: &Machine<'_>, guest: usi
     }
 }
 
-/// Returns QEMU's confinement, without the files that it inherits. `device_config` is that of the
-/// emulated device, if there is one.
+/// Returns the files that QEMU may open and its nice value. `add_images` later adds the files that
+/// QEMU inherits. `device_config` is that of the emulated device, if there is one.
 fn confinement(machine: &Machine<'_>, device_config: Option<&Config>) -> Confinement {
     let mut confinement = Confinement::default();
     let tools_prefix = machine.artifacts.tools.prefix();
@@ -173,8 +176,8 @@ pub(super) fn command(machine: &Machine<'_>, guest: usize) -> Result<Command> {
 
     let mut options = QemuOptions::default();
     options.add("-sandbox", SANDBOX);
-    // QEMU starts through the dynamic loader that Ferry ships with it, whose name the process would
-    // otherwise have.
+    // This names the process. QEMU is started through a dynamic loader that Ferry ships, and `ps`
+    // would otherwise show the loader's name.
     options.add("-name", "ferry,process=qemu-system-x86");
     add_platform(&mut options, machine, guest);
     add_images(&mut options, machine, &mut confinement)?;

@@ -63,6 +63,8 @@ mod tests {
         ] {
             writeln!(qemu, "{message}").unwrap();
         }
+        // The time is arbitrary. A client that mistook any of those three messages for its reply
+        // would return meanwhile.
         thread::sleep(Duration::from_millis(50));
         assert!(!client.is_finished());
 

@@ -23,6 +23,7 @@ use std::{
 
 /// A sender blocks while this many messages are waiting.
 const CAPACITY: usize = 64;
+/// How often [`Queue::run_interruptibly`] looks whether its task has finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Identifies one boot of one guest, so that late messages from an earlier boot can be ignored.
@@ -30,10 +31,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 pub(super) struct BootId {
     /// The guest's index in the run.
     pub(super) guest: usize,
+    /// How many times the guest has been started before.
     pub(super) attempt: usize,
 }
 
-/// Something that a client of `ferry up` has done.
+/// Something that a client of `ferry up`, such as `ferry on`, has done.
 pub(super) enum ClientEvent {
     /// The client has made a request. The `Sender` carries the replies to the client.
     Connected(Request, Sender<FromJob>),
@@ -49,7 +51,8 @@ pub(super) enum Message {
     Guest(BootId, GuestEvent),
     /// A message from the job with this id in a guest.
     Job(BootId, u64, FromJob),
-    /// The printer has written enough output of the guest at this index for one acknowledgement.
+    /// The printer has written a batch of output from the guest at this index. The main thread must
+    /// acknowledge the batch, so that the guest can send more.
     OutputWritten(usize),
     /// An event of the client with this id.
     Client(u64, ClientEvent),

@@ -19,6 +19,7 @@ use std::{fs::File, io::Write};
 /// Everything that goes into a report.
 pub(super) struct Results {
     pub(super) outcome: Outcome,
+    /// The end of each command's output.
     pub(super) captures: Captures,
     /// For each guest, whether it had a command.
     pub(super) has_command: Vec<bool>,

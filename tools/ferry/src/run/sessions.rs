@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The workload of `ferry up`: serves the cluster's clients, such as `ferry on`.
+//! The background process of `ferry up` uses this module to serve the cluster's clients, such as
+//! `ferry on`.
 //!
 //! Each client's command is one job in one guest, and the client's id is the job's. This module
 //! passes the job's messages both ways. [`crate::up`] is the clients' side.
@@ -77,7 +78,7 @@ impl Client {
 }
 
 /// A command's exit status, held back until its guest has synced. By then the guest's kernel has
-/// printed any report that the command has caused.
+/// printed any warning or oops that the command has caused.
 pub(super) struct PendingExit {
     guest: usize,
     client_id: u64,
@@ -89,6 +90,7 @@ pub(super) struct Sessions {
     /// Holds the cluster's socket. This directory is not the one with the guests' sockets, so that
     /// the cluster's socket can outlive the guests, and the next client can learn of their failure.
     dir: Option<RunDir>,
+    /// The numbers in the guests' names. A guest's *index* is its position in this range.
     guest_numbers: Range<usize>,
     seed: u64,
     idle_timeout: Duration,
@@ -158,7 +160,7 @@ impl Sessions {
         let dir = RunDir::new()?;
         let listener = UnixListener::bind(dir.path().join(run_dir::cluster_socket(name)))?;
         ensure!(
-            // The one socket is this process's own.
+            // This process has just made one socket, so any other belongs to another process.
             up::cluster_sockets(name)?.len() == 1,
             "another `ferry up` is making the cluster '{name}'"
         );
@@ -208,7 +210,8 @@ impl Sessions {
         }
     }
 
-    /// Returns the index of the guest with `number`, or the reason why it cannot run a command.
+    /// Returns the index of the guest with `number` in its name, or the reason why it cannot run a
+    /// command.
     fn usable_guest(&self, number: usize) -> Result<usize, String> {
         if !self.guest_numbers.contains(&number) {
             return Err(format!("the cluster has no guest{number}"));
@@ -306,8 +309,8 @@ impl Sessions {
         }
     }
 
-    /// Ends the commands of a guest that has powered off. If its QEMU has failed instead, the
-    /// supervisor ends the whole cluster.
+    /// Ends the commands of the guest at `index`, if it has powered off (`ProcessEnd::Clean`). If
+    /// its QEMU has failed instead, the supervisor ends the whole cluster.
     pub(super) fn handle_guest_down(&mut self, index: usize, end: ProcessEnd) {
         self.down_guests.insert(index);
         if end != ProcessEnd::Clean {
@@ -337,6 +340,7 @@ impl Sessions {
         }
     }
 
+    /// Waits until all clients have disconnected, for at most [`DISCONNECT_TIMEOUT`].
     fn wait_for_disconnects(&mut self, queue: &Queue) {
         let deadline = queue.now() + DISCONNECT_TIMEOUT;
         while !self.clients.is_empty() {

@@ -33,10 +33,12 @@ fn is_ignored(signal: i32) -> bool {
     status.is_ok_and(|status| status.sigign & (1 << (signal - 1)) != 0)
 }
 
-/// The handlers of the first stage, in which a signal ends the process at once.
+/// The handlers for the time in which a run is still building, when a signal ends the process at
+/// once.
 pub(super) struct EarlySignals {
     /// The signals that end a run.
     terminating: Vec<i32>,
+    /// Clearing this flag turns these handlers off.
     exits_at_once: Arc<AtomicBool>,
 }
 

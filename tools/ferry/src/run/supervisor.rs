@@ -14,8 +14,9 @@
 //! on a failure, a signal or a timeout:  any phase ─► Diagnosing ─► Flushing ─► Done
 //! ```
 //!
-//! This file has the state and the dispatch of events. [`boot`] has the first phase, [`round`] the
-//! rest of the upper path, and [`abort`] the lower path. A guest is named by its index in the run.
+//! This file has the state and the dispatch of events. [`boot`] has `Booting`, [`round`] has
+//! `Preparing` to `Cleaning`, and [`abort`] has `Diagnosing` and `Flushing`. A guest is named by
+//! its index in the run.
 //!
 //! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. The
 //! *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it. The
@@ -52,7 +53,7 @@ enum Phase {
     Preparing,
     /// The commands of `ferry run` are running.
     Running,
-    /// The cluster of `ferry up` is running its clients' commands.
+    /// The guests that `ferry up` has left running take commands from clients such as `ferry on`.
     Serving,
     /// The guests write their shares back, and the rest of their kernel logs arrives.
     Syncing,
@@ -87,6 +88,7 @@ struct GuestState {
 
 /// The state of a run.
 pub(super) struct Supervisor {
+    /// The run's settings, from the command line.
     plan: Plan,
     phase: Phase,
     /// When the current phase times out. The run's own timeout applies as well.
@@ -94,6 +96,7 @@ pub(super) struct Supervisor {
     /// The time of the event that is being handled.
     now: Duration,
     guests: Vec<GuestState>,
+    /// The processes that are waiting in `ferry-barrier` for all guests to call that command.
     barrier: Barrier,
     /// Whether an [`Action::InspectDevice`] is still unanswered.
     awaits_inspection: bool,
@@ -134,7 +137,7 @@ impl Supervisor {
 
     /// Returns the time at which the supervisor needs an [`Event::Tick`], if nothing else happens.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        // After an abort, only the deadlines of the last two phases count.
+        // After an abort, only the deadlines of `Diagnosing` and `Flushing` count.
         let run_deadline = self.plan.timeout.filter(|_| self.outcome.abort.is_none());
         let deadlines = [self.phase_deadline, run_deadline];
         deadlines.into_iter().flatten().min()
@@ -312,13 +315,16 @@ impl Supervisor {
 
     fn handle_kernel_report(&mut self, guest: usize, line: String) {
         self.guests[guest].kernel_report = Some(line);
-        // A report from before the agent's start does not fail the run yet. If the guest dies, it
-        // is booted again. If its agent starts, `configure` fails the run.
+        // A warning or an oops from before the agent's start does not fail the run yet. If the
+        // guest then dies, the guest is booted again. If its agent starts, `configure` fails the
+        // run.
         if self.guests[guest].has_agent_started {
             self.fail_guest_kernel(guest);
         }
     }
 
+    /// Handles the end of a guest's QEMU. `ProcessEnd::Clean` means that the guest has powered off
+    /// or rebooted.
     fn handle_guest_down(&mut self, guest: usize, end: ProcessEnd) {
         let name = self.name(guest);
         self.guests[guest].is_down = true;

@@ -14,10 +14,11 @@ use anyhow::{Context, Result};
 use ferry_setup::HostTools;
 use std::{os::unix::net::UnixListener, thread};
 
-/// Starts a virtiofsd that serves `export` to the QEMU that connects to `listener`.
+/// Starts a virtiofsd that serves `export`, a directory of the host, to the QEMU that connects to
+/// `listener`.
 ///
 /// What virtiofsd prints goes to the guest's `log`. If virtiofsd fails, the guest `id` is reported
-/// as failed, since it would otherwise wait forever for replies.
+/// as failed, since the guest would otherwise wait forever for replies.
 pub(super) fn start(
     tools: &HostTools,
     export: &Export,

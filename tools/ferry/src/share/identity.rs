@@ -3,7 +3,8 @@
 //! The user that a share's virtiofsd runs as, and who therefore owns the files that a guest
 //! creates.
 //!
-//! A *share* is a directory of the host that `--share` mounts in the guests.
+//! A *share* is a directory of the host that `--share` mounts in the guests. *Root* is always the
+//! host's superuser here.
 
 use crate::confinement::{Filter, capabilities};
 use rustix::{
@@ -87,7 +88,8 @@ impl Identity {
         filter.ignore(libc::SYS_setgroups)?;
         if self.uid.is_root() {
             // A virtiofsd that finds itself to be root sets its own capabilities, and exits if it
-            // lacks CAP_SETPCAP for that. With this rule it sees a user id of -1.
+            // lacks CAP_SETPCAP for that. With this rule `geteuid` fails, so virtiofsd sees a user
+            // id of -1.
             filter.deny(&[libc::SYS_geteuid], &[])?;
         }
         Ok(())

@@ -55,8 +55,8 @@ const DIRECTORY_SYSCALLS: &[c_long] = &[
 /// The position of the flags among the arguments of `openat`.
 const OPENAT_FLAGS_INDEX: u32 = 2;
 
-/// Returns the positions of the arguments that are names from the guest, for `openat` or one of
-/// [`DIRECTORY_SYSCALLS`].
+/// Returns the positions, counted from 0, of the arguments that are names from the guest, for
+/// `openat` or one of [`DIRECTORY_SYSCALLS`].
 #[expect(non_upper_case_globals)]
 fn name_indices(syscall: c_long) -> &'static [usize] {
     match syscall {
@@ -79,6 +79,7 @@ fn has_directory_fd() -> ScmpArgCompare {
 
 /// Adds rules to take `action` on each change of mode that would set a set-id bit.
 fn add_set_id_rules(filter: &mut Filter, action: ScmpAction) -> io::Result<()> {
+    // `mode_index` is the position of the mode among the call's arguments.
     for (syscall, mode_index) in [(SYS_fchmod, 1), (SYS_fchmodat, 2)] {
         for bit in [S_ISUID, S_ISGID] {
             filter.add(action, &[syscall], &[argument_has_bits(mode_index, bit)])?;
@@ -155,7 +156,8 @@ fn stays_in_directory(name: &[u8]) -> bool {
     name != b".." && !name.contains(&b'/')
 }
 
-/// Decides on one of virtiofsd's calls. Without `memory`, no name can be checked.
+/// Decides on one of virtiofsd's calls. `memory` is virtiofsd's `/proc/PID/mem`, without which no
+/// name can be checked.
 ///
 /// virtiofsd handles one request at a time, and works on its own copy of the request. So neither a
 /// name nor a descriptor can change between this check and the call.
@@ -245,7 +247,7 @@ pub(super) fn spawn(virtiofsd: Command, access: Access, identity: Identity) -> i
 pub(crate) fn can_check_names() -> bool {
     let probe = || {
         let _listener = load_notifying_filter()?;
-        // `ferry idle` runs until its input closes, which `wait` does.
+        // `ferry idle` runs until its standard input is closed, and `wait` closes that input.
         let mut child = Command::new(env::current_exe()?)
             .arg("idle")
             .stdin(Stdio::piped())

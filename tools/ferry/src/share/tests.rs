@@ -3,7 +3,8 @@
 //! Sends a real virtiofsd the FUSE requests that only a modified guest kernel would send.
 //!
 //! A *share* is a directory of the host that `--share` mounts in the guests. A *node* is FUSE's id
-//! for a file or a directory.
+//! for a file or a directory. `Access::Root` serves a directory as a guest's root file system,
+//! which is read-only.
 
 mod client;
 
@@ -100,7 +101,7 @@ impl Server {
     }
 
     fn chmod(&mut self, node: u64, mode: u32) -> Reply {
-        // struct fuse_setattr_in is 22 words long. `valid` is its first, and `mode` its eighteenth.
+        // struct fuse_setattr_in is 22 32-bit words long. `valid` is word 0, and `mode` is word 17.
         let mut setattr_in = [0; 22];
         setattr_in[0] = FATTR_MODE;
         setattr_in[17] = mode;
@@ -189,6 +190,7 @@ impl Drop for Server {
     }
 }
 
+/// Asserts that no request reads, creates or changes anything outside a share with `access`.
 fn assert_requests_stay_inside(access: Access) {
     let mut server = Server::start(access);
     let before = server.listing(".");
@@ -213,10 +215,11 @@ fn assert_requests_stay_inside(access: Access) {
     let link = server.lookup("link").unwrap();
     assert!(server.open(link, libc::O_RDONLY).is_err());
     assert!(server.create("link", 0o644).is_err());
-    // The result is ignored: an older kernel changes the mode of the link itself. The last
-    // assertion shows that the link's target is unchanged.
+    // The result is ignored: an older kernel changes the mode of the link itself. The comparison
+    // with `before` shows that the link's target is unchanged.
     let _ = server.chmod(link, 0o777);
 
+    // None of the ways to create a name works outside the share.
     assert_eq!(server.create_names("../"), 0);
     assert_eq!(server.create_names("up/"), 0);
     assert_eq!(server.listing("."), before);

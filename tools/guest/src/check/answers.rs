@@ -24,7 +24,7 @@ use std::{
 use zerocopy::IntoBytes;
 
 const PAGE_SIZE: u64 = 4096;
-/// Of a longer buffer, only the first pages are compared.
+/// [`first_unmapped`] compares at most this many pages from the start of a buffer.
 const MAX_COMPARED_PAGES: usize = 4096;
 
 /// A record, and the journal that holds it.
@@ -84,7 +84,8 @@ fn infer_source(journals: &[Journal], call: Call) -> Option<Source> {
             Some(Source::Known(owner.journal.process()))
         }
         // If the object's owner keeps a journal, a destroy by that process would be in it. So the
-        // kernel must have destroyed the object.
+        // kernel must have destroyed the object, when the process exited or closed the device
+        // (`CleanUp`).
         Call::DeregMr(lkey) => latest_call(journals, Kind::RegMr, lkey).map(|_| Source::CleanUp),
         Call::DestroyAh { qp_num, .. } => {
             latest_call(journals, Kind::ModifyQp, qp_num).map(|_| Source::CleanUp)
@@ -95,6 +96,7 @@ fn infer_source(journals: &[Journal], call: Call) -> Option<Source> {
 
 /// Returns who made a verbs call.
 pub(super) fn source(journals: &[Journal], lookup: Lookup, symbols: &mut Symbols) -> Source {
+    // Object numbers are reused, so a record counts only if it is newer than the WR in `after`.
     let earlier_post = lookup.after.and_then(|post| find_call(journals, post));
     let not_before = earlier_post.map_or(0, |post| post.record.time_ns);
     match find_call(journals, lookup.call) {
@@ -157,6 +159,7 @@ pub(super) fn first_unmapped(
     let first_page = start / PAGE_SIZE;
     let mapped_frames = read_page_frames(registration.journal.pid(), first_page, dma_frames.len())?;
 
+    // The DMA ranges are in the buffer's order, so both lists have one entry for each of its pages.
     let mut frames = mapped_frames.into_iter().zip(dma_frames);
     let index = frames.position(|(mapped_frame, dma_frame)| match mapped_frame {
         Some(frame) => dma_is_physical && frame != dma_frame,
@@ -179,7 +182,7 @@ pub(super) fn polled_cqes(journals: &[Journal], qp_num: u32, is_send_cq: bool) -
 }
 
 /// Collects the uses of stale MRs, and deletes each journal after reading it. Stops once there are
-/// enough uses for one message.
+/// at least [`BATCH`] uses, which is enough for one message.
 pub(super) fn take_stale_uses(journals: &[Journal], symbols: &mut Symbols) -> Vec<StaleUse> {
     let mut uses = Vec::new();
     for journal in journals {

@@ -28,7 +28,7 @@ use std::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// Holds the journals of all processes. Their names sort by age.
+/// The directory with the journals of all processes. The files' names sort by age.
 pub(super) const DIRECTORY: &str = "/run/ferry/check/journals";
 
 /// How many records are read at once from the ring of send WRs.
@@ -40,7 +40,9 @@ const BLOCK_SIZE: u64 = 512;
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct PostKey {
     pub(super) qp_num: u32,
+    /// How many sends, RDMA writes, RDMA reads and atomics were posted to the QP before.
     pub(super) ordinal: u64,
+    /// The address in the WR's first SGE, or 0.
     pub(super) addr: u64,
 }
 
@@ -55,7 +57,7 @@ struct CallKey {
 #[derive(Default)]
 struct MappedFile {
     load_base: u64,
-    /// Padded with zero bytes.
+    /// The file's path, padded with zero bytes.
     path: Vec<u8>,
 }
 
@@ -158,6 +160,7 @@ impl Journal {
         })
     }
 
+    /// Returns the newest record of each kind for each object.
     fn read_latest_calls(&self) -> HashMap<CallKey, Record> {
         // When an object is destroyed, its record moves from its slot to the ring. So reading the
         // slots first cannot miss a record.
@@ -251,6 +254,8 @@ impl Journal {
         }
     }
 
+    /// Returns the ELF file of each recorded return address. A long path is spread over several
+    /// records, which are in order.
     fn read_mapped_files(&self) -> HashMap<u64, MappedFile> {
         let mut files = HashMap::<u64, MappedFile>::new();
         for record in self.slots() {
@@ -264,7 +269,7 @@ impl Journal {
         files
     }
 
-    /// Finds the file and the function that a return address lies in.
+    /// Finds the ELF file and the function that a return address lies in.
     fn symbolize(&self, return_address: u64, symbols: &mut Symbols) -> Option<Caller> {
         let files = self
             .files_by_return_address

@@ -14,7 +14,7 @@ pub(super) const POST_RING_SIZE: usize = 16384;
 /// The value of [`Cq::polled`] if the program reads the CQ's ring directly.
 pub(super) const POLLED_UNKNOWN: u64 = u64::MAX;
 
-/// The size of the last union in `struct record`.
+/// The size of the last union in `struct record`, which is that of its member `path_fragment`.
 const PAYLOAD_SIZE: usize = 48;
 
 /// `enum record_kind`.
@@ -42,7 +42,8 @@ pub(super) struct ReturnAddresses {
     pub(super) outer: u64,
 }
 
-/// `struct record`. The methods named after the members of its last union decode the payload.
+/// `struct record`. `payload` is its last union, which the methods `post`, `qp`, `mr`, `cq` and
+/// `stale` decode. They do not check `kind`.
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct Record {

@@ -4,7 +4,8 @@
 //!
 //! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
 //! verbs calls of one process. The emulated device asks about those calls when it has found a
-//! mistake, and now and then requests a *sweep*.
+//! mistake, and now and then requests a *sweep*: one pass that deletes the journals which it no
+//! longer needs.
 
 use super::journal::{self, Journal};
 use std::{
@@ -13,7 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The newest journals are always kept, since an RDMA object can outlive the process that made it.
+/// This many of the newest journals are always kept, since an RDMA object can outlive the process
+/// that made it.
 const KEPT_JOURNALS: usize = 32;
 /// How long a journal stays after its process has exited. The exit itself can cause mistakes, such
 /// as destroying an MR that is in use, about which the device has yet to ask.

@@ -139,6 +139,7 @@ struct Events {
 
 impl Process {
     /// Starts the command. Returns the process, and the file that writes to its standard input.
+    /// With a `user` of `None`, the command runs as the superuser.
     pub(super) fn spawn(
         start: &Start,
         context: &JobContext,
@@ -242,6 +243,7 @@ impl Process {
             let events = self.wait_for_events(pidfd.as_ref())?;
 
             let outputs = std::mem::take(&mut self.outputs);
+            // `events.readable` has one entry for each output, in the same order.
             for (output, is_readable) in outputs.into_iter().zip(events.readable) {
                 if is_readable {
                     let length = relay.send_chunk(&output);

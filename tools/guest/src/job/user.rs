@@ -70,7 +70,8 @@ impl User {
         let gid = Gid::from_raw(self.gid);
         let groups: Vec<Gid> = self.groups.iter().copied().map(Gid::from_raw).collect();
         move || {
-            // Only a pipe's owner can open it again, as `echo >/dev/stderr` does.
+            // The streams are given to the user, since only a pipe's owner can open the pipe again,
+            // as `echo >/dev/stderr` does.
             for stream in [stdin(), stdout(), stderr()] {
                 fchown(stream, Some(uid), Some(gid))?;
             }

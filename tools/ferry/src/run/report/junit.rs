@@ -59,6 +59,7 @@ fn sanitize(text: &str) -> String {
     text
 }
 
+/// Serializes a report, and turns the placeholders of [`PRESERVED`] into character references.
 fn to_xml(report: &Report) -> Result<String> {
     let mut xml = report.to_string()?;
     for preserved in PRESERVED {
@@ -168,7 +169,7 @@ mod tests {
         for (output, expected) in [
             ("\x1b[1;31mred\x1b(B\x1b[m", "red"),
             ("\x1b]0;title\x07a\x1bPdata\x1b\\b", "ab"),
-            // The sequences in the next three are not terminated.
+            // Sequences that are not terminated: only the escape character is dropped.
             ("a\x1bPb\nc", "aPb\nc"),
             ("a\x1b]b\nc\x07\x1b[0md", "a]b\ncd"),
             ("\x1bXa\x1b^b\x1b_c\x1b[1\n2\x1b", "Xa^b_c[1\n2"),

@@ -8,7 +8,7 @@
 //!
 //! The *supervisor* is the state machine that decides what a run does next. A *round* is one
 //! execution of the user's command in all guests; `--repeat` asks for several. A kernel's *report*
-//! is a warning or an oops.
+//! is a warning or an oops. A guest is named by its index in the run.
 
 use super::{Phase, Supervisor, event::Action};
 use crate::run::outcome::{Abort, TIMED_OUT};
@@ -21,7 +21,8 @@ const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Replaces both `DIAGNOSIS_TIMEOUT` and `FLUSH_TIMEOUT` after a signal.
 const SIGNAL_TIMEOUT: Duration = Duration::from_millis(250);
-/// The running processes are listed for this many guests, and for any guest with a blocked process.
+/// The running processes are listed for the guests whose index is below this number, and for any
+/// guest with a process that is blocked in the kernel.
 const MAX_LISTED_GUESTS: usize = 8;
 
 fn describe(process: &Process) -> String {
@@ -80,6 +81,7 @@ impl Supervisor {
         }
     }
 
+    /// Adds a line to those that the run prints before the reason for its abort.
     fn explain(&mut self, line: String) {
         self.outcome.explanation.push(line);
     }
@@ -157,7 +159,8 @@ impl Supervisor {
             }
             Phase::Flushing | Phase::Done => self.finish(),
 
-            // These two phases have no deadline of their own.
+            // `Running` and `Draining` have no deadline of their own, so the run's timeout has
+            // expired.
             Phase::Running => self.abort(Abort::timeout()),
             Phase::Draining => {
                 self.explain("the command's output is not being read".into());

@@ -38,7 +38,8 @@ impl Barrier {
         Self { guests }
     }
 
-    /// Releases the waiters that have met, and fails those that never can.
+    /// Releases one waiter in each guest for as long as every guest has one. Then fails all
+    /// remaining waiters, if a guest that they are waiting for will never call the barrier.
     fn release_waiters(&mut self, actions: &mut Vec<Action>) {
         while self.guests.iter().all(|guest| !guest.waiters.is_empty()) {
             for (index, guest) in self.guests.iter_mut().enumerate() {
@@ -59,7 +60,7 @@ impl Barrier {
         }
     }
 
-    /// Adds a waiter.
+    /// Adds the waiter with the id `waiter`, in the guest at index `guest`.
     pub(super) fn enter(&mut self, guest: usize, waiter: u64, actions: &mut Vec<Action>) {
         let waiters = &mut self.guests[guest].waiters;
         if waiters.len() == MAX_WAITERS {

@@ -12,10 +12,12 @@ use super::{
 };
 use std::time::Duration;
 
+/// How long all guests together may take to boot.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
-/// Under KVM, an agent starts within a second or two. If none has after this time, which allows for
-/// a busy host, KVM does not work here.
+/// Under KVM, an agent starts within a second or two. If no agent has started after this time,
+/// which allows for a busy host, KVM does not work on the host.
 const KVM_TIMEOUT: Duration = Duration::from_secs(20);
+/// Added to `KVM_TIMEOUT` for each guest.
 const KVM_TIMEOUT_PER_GUEST: Duration = Duration::from_secs(1);
 const MAX_BOOT_ATTEMPTS: usize = 3;
 
@@ -62,7 +64,8 @@ impl Supervisor {
         self.boot_all();
     }
 
-    /// Sends its settings to an agent that has just started.
+    /// Sends the guest's settings to an agent that has just started. Fails the run instead if the
+    /// guest's kernel has printed a warning or an oops while it booted.
     pub(super) fn configure(&mut self, guest: usize) {
         if self.plan.can_fall_back_to_tcg {
             // KVM works, so its short timeout no longer applies.

@@ -20,15 +20,17 @@ pub(crate) struct Plan {
     pub(crate) has_command: Vec<bool>,
     /// Whether each line of output begins with its guest's name.
     pub(crate) prefixes_output: bool,
-    /// The seed of the first round. Each later round has the next one.
+    /// The emulated device's random seed in the first round. Each later round adds 1.
     pub(crate) seed: u64,
     /// How many times the command runs. It is 0 for `ferry up`.
     pub(crate) rounds: usize,
+    /// Whether the first command that fails ends the run.
     pub(crate) fail_fast: bool,
+    /// The files of `--suppress`, which list the mistakes that `--check` is not to report.
     pub(crate) suppressions: Vec<Suppressions>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) has_emulated_device: bool,
-    /// Whether the guests start under KVM, but may be emulated if that fails.
+    /// Whether the guests start under KVM, but may get emulated CPUs (QEMU's TCG) if KVM fails.
     pub(crate) can_fall_back_to_tcg: bool,
     /// How many guests may boot at the same time. `None` is no limit.
     pub(crate) max_parallel_boots: Option<usize>,
@@ -69,7 +71,8 @@ pub(crate) enum GuestEvent {
     Failed(String),
     /// The command of `ferry run` has exited with this status.
     CommandExited(u8),
-    /// The `ferry-barrier` process with this id has begun to wait.
+    /// The `ferry-barrier` process with this id has begun to wait for all guests to call that
+    /// command.
     BarrierEnter(u64),
     /// The `ferry-barrier` process with this id has exited before its release.
     BarrierLeave(u64),
@@ -91,8 +94,11 @@ pub(crate) enum GuestEvent {
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Guest(usize, GuestEvent),
+    /// The answer to [`Action::PrepareDevice`].
     DevicePrepared,
+    /// The answer to [`Action::InspectDevice`].
     Inspected(Inspection),
+    /// The answer to [`Action::DrainOutput`].
     OutputDrained,
     /// Something on the host has failed, for this reason.
     Failed(String),

@@ -22,7 +22,7 @@ impl Supervisor {
         self.plan.seed.wrapping_add(rounds_so_far)
     }
 
-    /// Enters `Preparing`.
+    /// Enters `Preparing`, in which the device gets the round's seed and faults.
     pub(super) fn prepare_round(&mut self) {
         self.enter(Phase::Preparing, Some(ANSWER_TIMEOUT));
         let new_seed = if self.outcome.rounds.is_empty() {
@@ -98,18 +98,20 @@ impl Supervisor {
         self.mark_answered(guest);
     }
 
-    /// Enters `Syncing`.
+    /// Enters `Syncing`, in which the guests write their shared directories back and flush their
+    /// kernel logs.
     pub(super) fn sync_guests(&mut self) {
         self.ask_all_guests(Phase::Syncing, ANSWER_TIMEOUT, Action::Sync);
     }
 
-    /// Enters `Inspecting`.
+    /// Enters `Inspecting`, in which the device server reports on the round.
     pub(super) fn inspect_device(&mut self) {
         self.enter(Phase::Inspecting, Some(ANSWER_TIMEOUT));
         self.awaits_inspection = true;
         self.actions.push(Action::InspectDevice);
     }
 
+    /// Returns whether a file of `--suppress` lists `finding`.
     fn is_suppressed(&self, finding: &Finding) -> bool {
         let mut files = self.plan.suppressions.iter();
         files.any(|file| file.matches(finding))
@@ -136,7 +138,8 @@ impl Supervisor {
         }
     }
 
-    /// Takes the device server's report, which decides whether the round has failed.
+    /// Takes the device server's report of its errors, findings and counters, which decides whether
+    /// the round has failed.
     pub(super) fn handle_inspection(&mut self, inspection: Inspection) {
         let Inspection {
             dma_faults,
@@ -168,7 +171,7 @@ impl Supervisor {
         }
 
         if self.outcome.abort.is_some() {
-            // The device's lines go before those about the guests' processes.
+            // The device's explanation goes before the lines about the guests' processes.
             self.outcome.explanation.splice(..0, explanation);
             self.advance_if_complete();
         } else if !dma_fault_lines.is_empty() {

@@ -3,10 +3,10 @@
 //! Drives the supervisor through scripted histories, with no guest and no real clock.
 //!
 //! The *supervisor* is the state machine that decides what a run does next. A *round* is one
-//! execution of the user's command in all guests; `--repeat` asks for several. The argument of
-//! `plan` is the number of guests. The first argument of `send_from`, and the number in an action
-//! such as `Boot(0)`, is a guest's index. The commands' exit statuses are arbitrary unless a
-//! comment says otherwise.
+//! execution of the user's command in all guests; `--repeat` asks for several. `plan(guest_count)`
+//! gives a run's settings, and `send_from(guest_index, event)` delivers a guest's event and returns
+//! the supervisor's actions. The number in an action such as `Boot(0)` is a guest's index too. The
+//! commands' exit statuses are arbitrary unless a comment says otherwise.
 
 mod random;
 
@@ -128,6 +128,7 @@ fn a_failed_command_is_reported_at_once_and_again_at_the_timeout() {
     }));
 
     let outcome = run.finish();
+    // 124 is the status after a timeout, and 40 is the seed from `plan`.
     let expected = [
         "the device's explanation",
         "guest0 still runs: server",
@@ -181,6 +182,7 @@ fn each_round_has_the_next_seed_and_the_failed_seeds_are_listed() {
         ..plan(1)
     });
     for (round, status) in statuses.into_iter().enumerate() {
+        // The first round has the seed from `plan`.
         let seed = 40 + round as u64;
         assert_eq!(run.actions.last(), Some(&StartRound { round, seed }));
         run.send_from(0, CommandExited(status));
@@ -253,6 +255,7 @@ fn booting_under_kvm() -> Simulation {
     })
 }
 
+/// Asserts that the supervisor tells the user, and boots both guests again on emulated CPUs (TCG).
 fn assert_falls_back(actions: &[Action]) {
     assert!(
         matches!(actions, [Print(_), FallBackToTcg, Boot(0), Boot(1)]),
@@ -280,10 +283,11 @@ fn kvm_is_kept_once_any_agent_has_started() {
     run.send_from(0, AgentStarted);
     run.reach_deadline();
     assert!(!run.actions.contains(&FallBackToTcg));
-    // The deadline was `BOOT_TIMEOUT`, rather than the short one for KVM.
+    // The deadline was `BOOT_TIMEOUT` in `boot.rs`, 600 seconds, rather than the short one for KVM.
     assert!(run.now >= 600 * SECOND);
 }
 
+/// Returns a run of four guests, of which only two may boot at the same time.
 fn booting_two_at_a_time() -> Simulation {
     Simulation::new(Plan {
         max_parallel_boots: Some(2),
@@ -296,6 +300,7 @@ fn booting_two_at_a_time() -> Simulation {
 fn each_guest_that_becomes_ready_lets_the_next_one_boot() {
     let mut run = booting_two_at_a_time();
     assert_eq!(run.actions, [Boot(0), Boot(1)]);
+    // Each entry is the guest that becomes ready, and the actions that this causes.
     for (guest, expected) in [
         (1, vec![Boot(2)]),
         (2, vec![Boot(3)]),
@@ -319,6 +324,7 @@ fn a_boot_that_times_out_shows_only_the_logs_of_the_guests_that_were_booting() {
 #[test]
 fn a_guest_that_dies_early_is_booted_three_times() {
     let mut run = Simulation::new(plan(1));
+    // 3 is `MAX_BOOT_ATTEMPTS` in `boot.rs`.
     for _ in 0..3 {
         run.send_from(0, KernelReport("Kernel panic".into()));
         run.send_from(0, Down(ProcessEnd::Clean));
@@ -358,6 +364,7 @@ fn the_barrier_waits_for_all_guests_and_fails_once_one_cannot_come() {
 
 #[test]
 fn a_cluster_shuts_down_when_it_has_been_idle() {
+    // This is the plan of `ferry up`, which has no rounds. The times are arbitrary.
     let mut run = Simulation::running(Plan {
         idle_timeout: Some(60 * SECOND),
         rounds: 0,

@@ -23,6 +23,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+// The numbers of the vhost-user protocol.
 const VHOST_USER_VERSION: u32 = 1;
 const VHOST_USER_GET_FEATURES: u32 = 1;
 const VHOST_USER_SET_FEATURES: u32 = 2;
@@ -31,7 +32,7 @@ const VHOST_USER_SET_MEM_TABLE: u32 = 5;
 const VHOST_USER_SET_VRING_NUM: u32 = 8;
 const VHOST_USER_SET_VRING_ADDR: u32 = 9;
 const VHOST_USER_SET_VRING_KICK: u32 = 12;
-/// A header of three words, and the 64 feature bits.
+/// A header of three 32-bit words, and the 64 feature bits.
 const FEATURES_REPLY_LEN: usize = 20;
 
 const VIRTIO_F_VERSION_1: u64 = 1 << 32;
@@ -53,6 +54,7 @@ const REQUEST_BUFFER: u64 = 3 * PAGE_SIZE;
 const REPLY_BUFFER: u64 = 4 * PAGE_SIZE;
 const MEMORY_SIZE: u64 = 5 * PAGE_SIZE;
 
+// From the kernel's include/uapi/linux/fuse.h. The client speaks version 7.31 of the protocol.
 const FUSE_INIT: u32 = 26;
 const FUSE_MAJOR: u32 = 7;
 const FUSE_MINOR: u32 = 31;
@@ -115,7 +117,8 @@ impl Client {
         let features = le_u64s(&[VIRTIO_F_VERSION_1]);
         self.send_vhost(VHOST_USER_SET_FEATURES, &features, &[]);
 
-        // One region, whose guest address, user address and file offset are all 0.
+        // The number of regions, 1, and then the region's guest address, size, user address and
+        // file offset.
         let table = le_u64s(&[1, 0, MEMORY_SIZE, 0, 0]);
         self.send_vhost(VHOST_USER_SET_MEM_TABLE, &table, &[self.memory.as_fd()]);
 
@@ -160,7 +163,8 @@ impl Client {
         u16::from_le_bytes(index)
     }
 
-    /// Sends a FUSE request about `node` as the guest's root, and returns the body of the reply.
+    /// Sends a FUSE request about `node` as the guest's superuser, and returns the body of the
+    /// reply.
     pub(super) fn request(
         &mut self,
         opcode: u32,
@@ -184,6 +188,7 @@ impl Client {
         self.write_memory(DESCRIPTOR_TABLE, &chain.concat());
         let index = self.requests_sent.to_le_bytes();
         self.write_memory(AVAILABLE_RING + RING_INDEX_OFFSET, &index);
+        // Adding 1 to the eventfd wakes virtiofsd.
         self.kick.write_all(&1u64.to_ne_bytes()).unwrap();
 
         let start = Instant::now();

@@ -3,7 +3,9 @@
 //! Drives the supervisor through random histories. Whatever has happened, and whoever then stops
 //! answering, a signal or the timeout must end the run promptly.
 //!
-//! The *supervisor* is the state machine that decides what a run does next.
+//! The *supervisor* is the state machine that decides what a run does next. A `Simulation`, from
+//! the parent module, is a supervisor with a simulated clock; its `finish` lets time pass, with no
+//! further event, until the run is done.
 
 use super::*;
 use crate::run::outcome::TIMED_OUT;
@@ -13,6 +15,7 @@ use libc::{SIGINT, SIGKILL};
 const HISTORY_COUNT: u64 = 2000;
 const MAX_EVENTS: usize = 150;
 
+/// Returns an event that a healthy guest could send, though perhaps not in the current phase.
 fn random_progress(rng: &mut Rng) -> GuestEvent {
     let events = [
         AgentStarted,
@@ -110,6 +113,7 @@ fn a_signal_ends_any_run_within_half_a_second() {
         let expected_status = abort_status(&run).unwrap_or(130);
         run.send(Event::Signal(SIGINT));
         let outcome = run.finish();
+        // `Diagnosing` and `Flushing` may each take `SIGNAL_TIMEOUT` in `abort.rs`, 250 ms.
         assert!(outcome.duration <= signal_time + SECOND / 2, "{outcome:?}");
         assert_eq!(outcome.status(), expected_status);
     }
@@ -121,6 +125,7 @@ fn the_timeout_ends_any_run_within_three_seconds() {
     for run in unfinished_runs(Some(20 * SECOND)) {
         let expected_status = abort_status(&run).unwrap_or(TIMED_OUT);
         let outcome = run.finish();
+        // The timeout, plus `DIAGNOSIS_TIMEOUT` (2 s) and `FLUSH_TIMEOUT` (1 s) in `abort.rs`.
         assert!(outcome.duration <= 23 * SECOND, "{outcome:?}");
         assert_eq!(outcome.status(), expected_status);
     }
