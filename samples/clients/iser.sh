@@ -1,6 +1,8 @@
-# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause shellcheck shell=sh The steps of run.sh for iSER,
-# which is iSCSI over RDMA. They need `ferry run --package open-iscsi`. run.sh sets $SERVER, and
-# storage.sh has $TARGET_CONFIGFS and the helpers for disks.
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+# The steps of run.sh for iSER, which is iSCSI over RDMA. They need
+# `ferry run --package open-iscsi`. run.sh sets $SERVER, and storage.sh has $TARGET_CONFIGFS and
+# the helpers for disks.
 
 # The target's name is arbitrary. 3260 is iSCSI's standard port.
 TARGET_IQN=iqn.2003-01.org.example:disk

@@ -1,6 +1,8 @@
-# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause shellcheck shell=sh shellcheck disable=SC2154 #
-# run.sh sets $script_dir The steps of run.sh for RDS (Reliable Datagram Sockets). Both guests run
-# the program in rds.c. run.sh sets the addresses $CLIENT and $SERVER, and $SIZE, the bytes to move.
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+# shellcheck disable=SC2154 # run.sh sets $script_dir
+# The steps of run.sh for RDS (Reliable Datagram Sockets). Both guests run the program in rds.c.
+# run.sh sets the addresses $CLIENT and $SERVER, and $SIZE, the bytes to move.
 
 load_and_build() {
 	modprobe rds_rdma

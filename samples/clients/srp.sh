@@ -1,6 +1,7 @@
-# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause shellcheck shell=sh The steps of run.sh for SRP
-# (the SCSI RDMA Protocol), connected through the RDMA CM. run.sh sets $SERVER, and storage.sh has
-# $TARGET_CONFIGFS and the helpers for disks.
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+# The steps of run.sh for SRP (the SCSI RDMA Protocol), connected through the RDMA CM.
+# run.sh sets $SERVER, and storage.sh has $TARGET_CONFIGFS and the helpers for disks.
 
 # Any free port will do.
 RDMA_CM_PORT=5555
