@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each, as if on two machines. Both have
-# the user's join key, unless the second is given KEY.
+# bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each, as if on two machines. Both
+# have the user's join key, unless KEY is given, which guest1's run then has.
 #
 # Each run has a network namespace of its own, and the bridge between them is in a third. Nothing
 # there leads to the host's network.
@@ -12,7 +12,7 @@
 # The script calls itself in each namespace, with --middle or --machine.
 #
 # A run is one `ferry run`, and its join key is the secret by which it authenticates other runs. The
-# toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU.
+# toolchain is the Debian root file system in which Ferry keeps its compilers and QEMU.
 set -eu
 
 # The host need not have iproute2, so this is the toolchain's.
@@ -29,7 +29,8 @@ be_the_middle() {
 	wait $second_machine
 }
 
-# be_a_machine RANK PID: the second argument is a process in the middle's namespace.
+# be_a_machine RANK PID: RANK is the number of the machine's guest, and PID is a process in the
+# middle bridge's namespace.
 be_a_machine() {
 	local rank=$1 middle=$2
 	"${ip[@]}" -batch - <<-END

@@ -19,6 +19,7 @@ forbid_user_namespaces() {
 }
 
 become_nobody() {
+	# 65534 is the id of the user nobody, and of its group.
 	chown 65534:65534 /home /work
 	exec setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all --bounding-set -all "$@"
 }
@@ -44,8 +45,9 @@ add_stage() {
 }
 
 if [ "$(id -u)" = 0 ]; then
-	# unshare maps several ids only from /etc/subuid, where root has no range. So a process holds a
-	# namespace open, and root writes its maps.
+	# unshare maps several ids only from /etc/subuid, where the root user has no range. So a
+	# process holds a namespace open, and this script writes its maps, which leave the first
+	# 65536 ids as they are.
 	coproc { exec unshare --user sh -c 'echo; read -r _'; }
 	read -r -u "${COPROC[0]}"
 	for map in uid_map gid_map; do

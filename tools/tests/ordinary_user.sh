@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# The test shares/ordinary_user: uses a share as a user who is not root, in a directory whose name is
-# not UTF-8. The functions whose names start with guest_ run in the guest.
+# The test shares/ordinary_user: uses a share as a user who is not the superuser, in a directory
+# whose name is not UTF-8. The functions whose names start with guest_ run in the guest.
 #
 # A share is a host directory that the guests mount (`--share`). `ferry up` boots the guest,
 # `ferry on` runs a command in it, and `ferry down` ends it.
@@ -10,7 +10,7 @@ set -eu
 trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
 exec </dev/null
 
-# In a user namespace with this id, ferry has no capabilities and still owns the files
+# In a user namespace with this arbitrary id, ferry has no capabilities and still owns the files
 # that it has downloaded and built.
 USER_ID=54321
 checkout=$PWD
@@ -42,7 +42,8 @@ trap clean_up EXIT
 share=$top/$'caf\xe9'
 mkdir -p "$share/below"
 cd "$share"
-# The user of the namespace could not set up a root with this package.
+# The user of the namespace could not set up a root file system with this package, so this does it
+# first.
 "$ferry" exec --package git -- true
 as_user up --package git --share "$share"
 cd below

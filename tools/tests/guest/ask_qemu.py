@@ -11,6 +11,7 @@ import sys
 
 commands = sys.argv[1:]
 with socket.socket(socket.AF_UNIX) as monitor:
+    # The root user's runs are in /tmp/ferry-0. monitor0 is guest0's.
     monitor.connect(glob.glob("/tmp/ferry-0/*/monitor0")[0])
     monitor.sendall(b'{"execute": "qmp_capabilities"}')
     for command in commands:

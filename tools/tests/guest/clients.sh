@@ -21,7 +21,7 @@ shift
 NIC_GUEST=${NIC_GUEST:-0}
 STATUS_OF_TIMEOUT=124
 
-# sample attach|transfer|detach
+# sample attach|transfer|detach: has samples/clients/run.sh do that for $CLIENT.
 sample() {
 	local action=$1
 	timeout 400 samples/clients/run.sh "$CLIENT" "$action"
@@ -44,13 +44,13 @@ has_injected_since() {
 }
 
 # transfer_with_fault FAULT RECOVER...: injects the fault in the middle of a transfer, and then runs
-# the command RECOVER. That transfer may fail, but must neither hang nor find wrong data, and the next
-# one must work. Sets $outcome.
+# the command RECOVER. That transfer may fail, but must neither hang nor find wrong data, and the
+# next one must work. Sets $outcome to the text that describes how the first transfer has ended.
 transfer_with_fault() {
 	local fault=$1 injected_before transfer status=0
 	shift
 	injected_before=$(counter "$NIC_GUEST" injected_faults)
-	# The fault takes effect at the 20th send WR.
+	# The fault takes effect at the 20th send WR, an arbitrary one within the transfer.
 	ferry ctl fault "$fault,guest=$NIC_GUEST,nth=20"
 	sample transfer 2>/tmp/errors &
 	transfer=$!
@@ -88,7 +88,8 @@ restore_link() {
 	ferry ctl fault link-up
 }
 
-# wait_for_restart COUNT
+# wait_for_restart COUNT: waits until the driver has reset the device and registered it again more
+# than COUNT times.
 wait_for_restart() {
 	local earlier_count=$1
 	WAIT_SECONDS=240 eventually has_restarted_since "$earlier_count" || die "the device was not restarted"
@@ -106,7 +107,7 @@ scenario_reset() {
 }
 
 # disable_checker FILE GUEST...: turns off one of the kernel's own debugging checks, by writing 0 to
-# a file that only Ferry's debug kernel has.
+# a file that only Ferry's debug kernel (a build with KASAN, lockdep and the like) has.
 disable_checker() {
 	local file=$1 guest
 	shift

@@ -4,8 +4,10 @@
 # Cases for conda-forge's libraries on EFA, between two guests. src/conda.rs builds the programs.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
-# expect_bytes_both_ways runs a command, and checks that each guest's device has received at least
-# that many bytes.
+# `expect_bytes_both_ways BYTES COMMAND...` runs the command, and checks that each guest's device
+# has received at least BYTES. The numbers here are loose lower bounds, which show that the device
+# was used. `server_and_client PORT COMMAND...` runs a server on guest1 and its client here, and
+# `run_mpi PROGRAM [OPTION...]` runs a program of tools/tests/mpi with four ranks.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh
@@ -52,5 +54,6 @@ mpich() {
 
 case_mpich() { mpich collectives ofi; }
 case_mpich_over_ucx() { mpich collectives ucx -genv UCX_TLS srd,self; }
-# On libfabric 2.6.0 this would hang: that release does not count injected writes.
+# Over libfabric 2.6.0, and not UCX, this case would hang: that release does not count injected
+# writes.
 case_mpich_one_sided() { mpich windows ucx -genv UCX_TLS srd,self; }

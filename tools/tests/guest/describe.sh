@@ -7,7 +7,8 @@
 # The drivers are ferry.ko and the kernel's C driver.
 set -eu -o pipefail
 
-# describe_file PATH TYPE MODE: prints these, and the contents of a regular file, on one line.
+# describe_file PATH TYPE MODE: prints its arguments, and the contents of a regular file, on one
+# line.
 describe_file() {
 	local path=$1 type=$2 mode=$3 contents=
 	# keep_alive_rcvd counts seconds, and so differs between any two runs.

@@ -13,9 +13,23 @@
 # `counter N NAME` reads a counter of guest N's emulated device. `quick_or_stress A B` gives B under
 # `make stress`, and else A. An admin command is a request on the device's control queue, and a
 # restart is the driver's own reset and re-registration of a failed device.
+#
+# A fault is written KIND[,KEY=VALUE...]: op= picks an admin command, nth= the first occasion on
+# which to inject, and count= how often. The -wild faults produce garbage. These are from lib.sh
+# too:
+#
+#   under_fault FAULT COMMAND...      the device must inject the fault while the command runs
+#   expect_restart_after COMMAND...   the driver must restart the device after the command
+#   remove_under_load COMMAND...      the command takes the device away from busy users
+#   eventually COMMAND...             repeats the command until it succeeds
+#   bind, unbind, rebind              bind the driver to the PCI device, or unbind it, or both
+#   start_kernel_load                 starts endless traffic from the test module
+#   $DEVICE, $DRIVER                  efa or roce; ferry, or efa for the kernel's C driver
 
 expect_device_works() { verbs send_write_and_read; }
 
+# With "harmless" the tool's verb must succeed in spite of the fault, and with "late" it must time
+# out.
 case_late_or_wrong_admin_completions() {
 	local fault
 	for fault in admin-repeat admin-delay,ms=300; do
@@ -53,8 +67,9 @@ run_tool_and_rebind() {
 	rebind
 }
 
-# Once a verb that takes access to memory away has returned 0, the device must not reach that memory,
-# whatever fault the verb's command has met. The tools take a list of such verbs, called paths.
+# Once a verb that takes access to memory away has returned 0, the device must not reach that
+# memory, whatever fault the verb's command has met. The tools take a list of such verbs, called
+# paths. With "works" the verb's first or second call must succeed, and with "may-fail" it need not.
 case_revoked_access_is_gone() {
 	local fault path paths=dereg,destroy-qp,reset-qp,fail-qp,destroy-cq
 	# These paths may reset the device, so each gets a process of its own.
@@ -99,7 +114,7 @@ expect_client_to_lose_the_device() {
 }
 
 # A kernel client frees its buffers whatever a destroy returns. So the driver has to stop the QP in
-# some other way, and resets the device only if there is none.
+# some other way, and resets the device only if there is no other way.
 case_refusals_of_kernel_queues() {
 	local restarts_before
 	restarts_before=$(restart_count)
@@ -131,7 +146,8 @@ case_restarts_are_bounded() {
 	done
 	expect_device_works
 
-	# Only EFA has a function-level reset, for when it cannot confirm its own reset.
+	# This is the fifth restart. Only EFA has a PCI function-level reset, which the driver uses
+	# if the device does not confirm its ordinary reset.
 	if [ "$DEVICE" = efa ]; then
 		under_fault read-drop expect_restart_after ferry ctl fault fatal
 	else
@@ -205,7 +221,8 @@ case_error_paths_of_verbs() {
 case_error_paths_of_probe() {
 	local nth injected_before
 	unbind
-	# This fails each of probe's commands in turn, until there is none left to fail.
+	# This fails each of probe's commands in turn, until there is none left to fail. Outside
+	# `make stress` it fails only each sixth.
 	for ((nth = 1; ; nth += $(quick_or_stress 6 1))); do
 		injected_before=$(counter 0 injected_faults)
 		ferry ctl fault "admin-fail,nth=$nth"
@@ -271,7 +288,8 @@ case_uninitialised_bytes() {
 	expect_device_works
 }
 
-# Uses a device that replies with garbage. The program may fail, hang or crash, but the kernel may not.
+# Uses a device that replies with garbage. The program may fail, hang or crash, but the kernel must
+# do none of that.
 use_device_and_ignore_result() { timeout 20 verbs try_once || echo "the program ended with status $?"; }
 
 case_garbage_replies() {
@@ -363,6 +381,7 @@ case_access_checks() {
 	modprobe ferry_kverbs_test case=key
 	verbs "misuse_kernel_keys_on_$DEVICE" \
 		"$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
+	# The result is 0 while the canary is unchanged, and else a negative errno.
 	expect_equal "the canary's state" "$(client_parameter result)" 0
 	rmmod ferry_kverbs_test
 }

@@ -7,6 +7,14 @@
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
 # expect_ functions of peers.sh run a command, and check that the devices have moved at least the
 # given number of messages or bytes. `counter N NAME` reads a counter of guest N's emulated device.
+#
+# These are from peers.sh and roce_peers.sh, where the server runs on guest1:
+#
+#   expect_sends COUNT COMMAND...
+#   pingpong COUNT PROGRAM OPTION...
+#   server_and_client PORT COMMAND...
+#   cm_server_and_client CLIENT-OPTION... -- SERVER-COMMAND...
+#   start_endless_server PROBE COMMAND-LINE   waits until the command PROBE prints something
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
@@ -21,7 +29,7 @@ set_up_case() {
 	fi
 	CLIENT=2001:db8::1
 	SERVER=2001:db8::2
-	# The new address gets the first GID after the usual two.
+	# The new address gets the first GID after eth0's link-local and IPv4 ones.
 	GID=2
 	if [ ! -e /tmp/has-ipv6 ]; then
 		# shellcheck disable=SC2016 # each guest expands it
@@ -48,6 +56,7 @@ case_ucmatose() {
 
 case_multicast() {
 	if [ "$IP_VERSION" = 4 ]; then
+		# run_mckey sends ten messages.
 		expect_sends 10 run_mckey
 		return
 	fi
@@ -59,7 +68,7 @@ case_multicast() {
 	expect_sends 2 verbs reach_a_member
 }
 
-# The 0 makes the target use no SRQ.
+# nvme_between_guests USE_SRQ ADDRESS: guest1 exports a disk, and guest0 verifies it.
 case_nvme() { nvme_between_guests 0 "$SERVER"; }
 
 # RC delivers all data although packets are lost, duplicated and reordered.
@@ -72,6 +81,7 @@ case_rc_on_a_bad_network() {
 	ferry ctl fault packet-{loss,duplicate,reorder},percent=5
 
 	start_endless_server "$CM_LISTENER" "rping -s -a $SERVER -S 20000"
+	# With -v, rping prints a line for each of its 20 messages.
 	rping -c -a "$SERVER" -V -v -C 20 -S 20000 | grep -c rdma-ping- | grep -x 20
 	# The client sends its disconnect only once, so the server may or may not have ended.
 	kill_endless_server || true

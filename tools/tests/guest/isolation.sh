@@ -24,6 +24,7 @@ rebind_and_report() {
 
 for fault; do
 	case $fault in
+	# FAULT ends with op=COMMAND. under_fault checks that the device has injected the fault.
 	*-feature | *-eq) under_fault "$fault" rebind_and_report "$fault" ;;
 	*) verbs bystander "$fault" ;;
 	esac

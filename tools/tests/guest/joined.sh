@@ -28,8 +28,10 @@ trap 'ferry-rsh guest1 touch /tmp/done </dev/null || true' EXIT
 # shellcheck disable=SC2016 # guest1 expands them
 ferry-rsh guest1 'echo $(hostname) is $FERRY_RANK of $FERRY_GUESTS' </dev/null
 ibv_devinfo | grep -o 'active_mtu.*' | tr -s '\t' ' '
+# This runs the rping server on guest1, 192.0.2.2, and then its client here, with -c added.
 cm_server_and_client -c -- rping -s -a 192.0.2.2 -V -C 10 -S 10000 >&2
 
+# The MPI program moves far more than the 1 MiB that is required here.
 received_before=$(counter 0 rx_frame_bytes)
 mpirun -n 4 build/tests/collectives </dev/null
 (($(counter 0 rx_frame_bytes) - received_before > 1 << 20)) || die "MPI did not use the device"

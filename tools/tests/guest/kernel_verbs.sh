@@ -6,6 +6,9 @@
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `counter N NAME` reads a counter of guest N's emulated device.
+#
+# `kernel_client NAME` loads that module, which runs its case NAME, and fails unless the case
+# passes. ferry-rsh runs a command in another guest.
 
 # samples/kernel writes from guest0 to guest1.
 case_sample_between_guests() {

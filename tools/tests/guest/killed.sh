@@ -15,7 +15,7 @@ case_ethernet_outlives_the_device() {
 	touch "$DEVICE_GONE"
 	ferry ctl kill
 	eventually device_has_stopped_answering
-	# If the kill ended the whole process, and so the switch, that would have happened after a
+	# If the kill ended the whole process, and so the switch, the switch would be gone within a
 	# second.
 	sleep 1
 	expect_equal "the other guest's name" "$(timeout 60 ferry-rsh guest1 hostname </dev/null)" guest1

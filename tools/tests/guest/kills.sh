@@ -48,6 +48,7 @@ start_and_kill() {
 	eventually session_has_ended "$session"
 }
 
+# Each fifth of the 100 jobs is an MPI job. Both numbers are arbitrary.
 case_killed_jobs() {
 	local round refused_before
 	refused_before=$(counter 0 admin_failures)
@@ -62,6 +63,7 @@ case_killed_jobs() {
 	done
 	stop_tool "$TOOL_PID"
 	expect_equal "the number of restarts" "$(restart_count)" 0
-	# Without a refused destroy, the driver's way around one would not have been tested.
+	# Without a refused destroy, the driver's way around such a refusal would not have been
+	# tested.
 	(($(counter 0 admin_failures) > refused_before)) || die "the device refused nothing"
 }

@@ -29,9 +29,10 @@ wait_for_qemu() {
 cc -o /tmp/refuse_kvm_run "$here/refuse_kvm_run.c"
 /tmp/refuse_kvm_run "$ferry" run --cpus 1 --memory 512M -- true &
 run=$!
+# QEMU's status is internal-error once KVM_RUN has failed.
 wait_for_qemu enabled 'info status' internal-error
 echo "stuck under KVM"
-# The kernel's code is at this address.
+# x86-64 has the kernel's code at the addresses from 0xffffffff80000000.
 wait_for_qemu disabled 'info registers' RIP=ffffffff8
 echo "the kernel runs without KVM"
 kill "$run"

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The fault cases that end a boot: they judge all cases before them, and the last kills the device.
+# The fault cases that end a boot: they judge all cases before them, and case_dead_device kills the
+# device.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl kill` kills the host
 # process that emulates the device.
+#
+# `remove_under_load COMMAND...` has the command take the device away from a kernel client and from
+# processes that use it.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
@@ -27,7 +31,8 @@ has_written_a_megabyte_since() {
 # On the RoCE device, NVMe is among the users that lose their device.
 kill_device_under_nvme() {
 	local fio
-	# The 1 makes the target use an SRQ. 192.0.2.1 is this guest's own address.
+	# export_disk takes USE_SRQ, so the target uses an SRQ. 192.0.2.1 is this guest's own
+	# address.
 	export_disk 1
 	connect_disk 192.0.2.1
 	verify_disk 2M --loops 100000 &

@@ -61,7 +61,7 @@ die() {
 
 is_stress() { [ -n "${STRESS-}" ]; }
 
-# quick_or_stress QUICK STRESS: prints the second under `make stress`, and else the first.
+# quick_or_stress QUICK STRESS: prints STRESS under `make stress`, and else QUICK.
 quick_or_stress() {
 	local quick=$1 stress=$2
 	if is_stress; then
@@ -203,9 +203,9 @@ kernel_client() {
 	rmmod ferry_kverbs_test
 }
 
-# The number of completions is arbitrary.
+# The kernel load is the module's endless case "load". The minimum of 50 completions is arbitrary.
 kernel_load_has_begun() { [ "$(client_parameter completed)" -gt 50 ]; }
-# The result is 1 while the load runs.
+# The parameter "result" is 1 while the load runs, and then 0 or a negative errno.
 kernel_load_has_stopped() { [ "$(client_parameter result)" != 1 ]; }
 
 # Starts endless traffic from the kernel client. Only ferry.ko has kernel verbs, so under the C

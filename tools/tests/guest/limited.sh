@@ -14,8 +14,9 @@ case_page_budget() { verbs reach_page_budget; }
 
 case_order_is_kept_on_request() {
 	expect_equal "the number of overtaken messages" "$(verbs count_overtaking)" 0
+	# run_sample TEXT PROGRAM: runs the sample in both guests. On guest0 it must print TEXT.
 	run_sample ' 0 were overtaken' build/samples/srd_transfer
 }
 
-# 8 is the vendor_err of the completion.
+# The 8 in the name is the vendor_err with which a WR completes if the peer's device is reset.
 case_err_8_peer_is_reset() { verbs peer_is_reset; }

@@ -4,7 +4,8 @@
 # list_cases.sh FILE: prints the names of a script's test cases, in the order of their definitions.
 #
 # The runner calls this on the host. So outside its functions, a script of cases may only set
-# variables and source other such scripts. It is given no PATH, which enforces most of that.
+# variables and source other such scripts. The script is given no usable PATH, which enforces most
+# of that rule.
 set -eu -o pipefail
 file=$1
 

@@ -33,6 +33,7 @@ export_disk() (
 	echo rdma >ports/1/addr_trtype
 	echo $family >ports/1/addr_adrfam
 	echo "$address" >ports/1/addr_traddr
+	# 4420 is the standard port of NVMe over RDMA.
 	echo 4420 >ports/1/addr_trsvcid
 	ln -s $NVMET/subsystems/ferry ports/1/subsystems/
 )

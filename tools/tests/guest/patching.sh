@@ -9,13 +9,13 @@
 
 REPAIR_COUNT=/sys/module/ferry_retranslate/parameters/repairs
 
-# Without that module, each repair would have been an oops.
+# Without ferry_retranslate, each repair would have been an oops.
 case_code_is_patched_under_a_running_cpu() {
 	local deadline=$((SECONDS + $(quick_or_stress 2 1200)))
 	# CPU 1 keeps the scheduler busy, while CPU 0 flips a static key in the scheduler's code.
 	taskset -c 1 sh -c 'while :; do echo; done | cat >/dev/null' &
 	taskset -cp 0 $BASHPID
-	# Three repairs are enough. Without them, the loop ends after 2 or 1200 seconds.
+	# Three repairs, an arbitrary number, are enough. With fewer, the loop ends at the deadline.
 	while ((SECONDS < deadline && $(<$REPAIR_COUNT) < 3)); do
 		for _ in {1..10}; do
 			echo 1 >/proc/sys/kernel/sched_schedstats

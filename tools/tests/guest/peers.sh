@@ -4,7 +4,7 @@
 # Functions that run a program between two guests. guest1 has the server, and guest0 the client.
 #
 # ferry-rsh runs a command in another guest. Its input is /dev/null, so that it does not consume the
-# caller's. `counter N NAME`, of lib.sh, reads a counter of guest N's emulated device.
+# caller's input. `counter N NAME`, of lib.sh, reads a counter of guest N's emulated device.
 
 # The TCP ports on which the programs exchange their QPs' addresses. libibverbs' examples use
 # perftest's.
@@ -48,7 +48,7 @@ server_and_client() {
 	wait "$SERVER_PID"
 }
 
-# sysfs_matches_device COUNTER
+# sysfs_matches_device COUNTER: whether guest0's driver shows the value that its device has.
 sysfs_matches_device() {
 	local name=$1
 	[ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/"$name")" = "$(counter 0 "$name")" ]
@@ -58,7 +58,8 @@ sysfs_matches_device() {
 # COUNTER0 of guest0's device and to COUNTER1 of guest1's, which shows that it has used the devices.
 # guest0's driver must then show the same value as its device.
 #
-# Beside Soft-RoCE, only the guest $NIC_GUEST has an emulated device.
+# If one guest has Soft-RoCE, $NIC_GUEST is the number of the other, which alone has an emulated
+# device and so counters.
 expect_counters_grow() {
 	local minimum=$1 names=("$2" "$3") guests=${NIC_GUEST:-0 1} before=() guest
 	shift 3
@@ -89,7 +90,8 @@ expect_bytes_both_ways() {
 	expect_counters_grow "$bytes" rx_bytes rx_bytes "$@"
 }
 
-# on_both_guests SCRIPT: there $HOST is the last part of the guest's IP address, 1 or 2.
+# on_both_guests SCRIPT: runs shell code in each guest. In that code, $HOST is the last part of the
+# guest's IP address, 1 or 2.
 on_both_guests() {
 	local script=$1
 	HOST=1 sh -ec "$script"
@@ -105,7 +107,7 @@ pingpong() {
 	expect_equal "reports of invalid data" "$(grep -c 'invalid data' /tmp/out || true)" 0
 }
 
-# run_sample TEXT PROGRAM: runs a sample, which finds its own peer. It must print the text here.
+# run_sample TEXT PROGRAM: runs a sample, which finds its own peer. On guest0 it must print TEXT.
 run_sample() {
 	local text=$1 program=$2 peer
 	ferry-rsh guest1 "$program" </dev/null &

@@ -6,6 +6,18 @@
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
 # expect_ functions of peers.sh run a command, and check that the devices have moved at least the
 # given number of messages or bytes. `counter N NAME` reads a counter of guest N's emulated device.
+#
+# These are from peers.sh, where the server runs on guest1:
+#
+#   expect_sends COUNT COMMAND...
+#   expect_bytes_both_ways BYTES COMMAND...
+#   expect_counters_grow MINIMUM GUEST0-COUNTER GUEST1-COUNTER COMMAND...
+#   server_and_client PORT COMMAND...
+#   pingpong COUNT PROGRAM OPTION...
+#   run_sample EXPECTED-TEXT PROGRAM
+#   run_mpi PROGRAM [OPTION...]
+#
+# The minimums for libfabric and MPI are lower bounds, which show that the device was used.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh
@@ -23,6 +35,7 @@ perftest() {
 expect_writes() { expect_counters_grow $((MESSAGES * MESSAGE_SIZE)) rdma_write_bytes rdma_write_recv_bytes "$@"; }
 expect_reads() { expect_counters_grow $((MESSAGES * MESSAGE_SIZE)) rdma_read_bytes rdma_read_resp_bytes "$@"; }
 
+# The runner sets $EXPECTED_DRIVER to the value of --driver: ferry, or efa for the C driver.
 case_ibv_devinfo() {
 	ibv_devinfo | grep PORT_ACTIVE
 	expect_equal "the driver" "$(basename "$(readlink /sys/class/infiniband/efa_0/device/driver)")" "$EXPECTED_DRIVER"

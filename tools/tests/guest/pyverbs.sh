@@ -6,7 +6,7 @@
 set -eu
 runner=$PWD/tools/tests/guest/run_pyverbs.py
 
-# Some of the tests register huge pages.
+# Some of the tests register huge pages. The number 32 is arbitrary.
 echo 32 >/proc/sys/vm/nr_hugepages
 cd /usr/share/doc/rdma-core/tests
 # A program from standard input imports from the present directory, as the tests expect.

@@ -10,6 +10,7 @@ set -eu
 . tools/tests/guest/lib.sh
 
 under_load() {
+	# This starts endless traffic from a test module in the kernel.
 	start_kernel_load
 	start_tool leave_work_behind
 	start_tool steady_traffic
@@ -19,6 +20,7 @@ under_load() {
 during_blocked_removal() {
 	local unbinder
 	start_tool stay_in_a_verb
+	# This tool is given the process of stay_in_a_verb, which it kills at its end.
 	start_tool deregister_during_removal "$TOOL_PID"
 	unbind &
 	unbinder=$!
@@ -27,8 +29,9 @@ during_blocked_removal() {
 	bind
 
 	# This time the driver itself unregisters the device, to restart it after a reset. The stuck
-	# process keeps that from ever ending.
+	# process keeps the unregistration from ever ending.
 	start_tool stay_in_a_verb
+	# This tool injects a fault after which the driver has to reset the device.
 	verbs reset_takes_the_port_down
 	eventually test ! -e /sys/class/infiniband_verbs/uverbs0
 }

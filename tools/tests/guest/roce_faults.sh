@@ -7,6 +7,10 @@
 # `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. `ferry ctl` inspects
 # the emulated device, or injects a fault into it. `quick_or_stress A B` gives B under
 # `make stress`, and else A. 192.0.2.1 is this guest's own address.
+#
+# `under_fault FAULT COMMAND...` arms a fault, which the device must inject while the command runs.
+# start_tool runs a tool in the background, and sets $TOOL_PID. bind, unbind and rebind act on the
+# driver and its PCI device.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
@@ -77,7 +81,7 @@ nvme_is_reconnecting() { [ "$(cat /sys/class/nvme/nvme0/state)" = connecting ]; 
 # the host can disconnect while it is down.
 case_link_is_cut_under_nvme() {
 	local fio disconnect
-	# The 0 makes the target use no SRQ.
+	# export_disk takes USE_SRQ, so the target uses no SRQ.
 	export_disk 0
 	connect_disk 192.0.2.1
 	for _ in $(seq "$(quick_or_stress 1 10)"); do
@@ -123,10 +127,12 @@ case_paging_races() {
 	verbs owner_ends_before_its_file
 }
 
-# The commands are those with which the driver keeps an on-demand MR's pages up to date.
+# map-pages, resolve-fault and unmap-pages are the admin (control queue) commands with which the
+# driver keeps an on-demand MR's pages up to date.
 case_failed_paging_commands() {
 	local command
 	start_tool steady_traffic
+	# The driver's timeout for a command is 1500 ms here, so this answer is late.
 	under_fault admin-delay,ms=2500,op=unmap-pages verbs survive_paging_once
 	stop_tool "$TOOL_PID"
 	for command in map-pages resolve-fault unmap-pages; do
@@ -155,7 +161,8 @@ case_paging_races_under_memory_pressure() {
 	truncate -s 256M /dev/shm/zeros
 	modprobe loop
 	disk=$(losetup --find --show /dev/shm/zeros)
-	# Huge pages of 2048 KiB take all memory but 160 MiB, in which the disk's cache does not fit.
+	# Huge pages of 2048 KiB take all memory but 160 MiB (80 such pages), in which the disk's
+	# cache does not fit.
 	awk '/^MemAvailable/ { print int($2 / 2048) - 80 }' /proc/meminfo >/proc/sys/vm/nr_hugepages
 	refaults_before=$(refault_count)
 	# The cache lasts only while the disk is open.

@@ -5,6 +5,9 @@
 # tools/tests/kernel.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+#
+# `kernel_client NAME` loads that module, which runs its case NAME, and fails unless the case
+# passes.
 
 case_fast_registration() { kernel_client registration; }
 case_atomics() { kernel_client atomics; }

@@ -6,6 +6,13 @@
 # guest0, 192.0.2.1, is the client, and guest1, 192.0.2.2, the server. The expect_ functions of
 # peers.sh run a command, and check that the devices have moved at least the given number of
 # messages or bytes.
+#
+# These are from peers.sh:
+#
+#   expect_sends COUNT COMMAND...
+#   expect_counters_grow MINIMUM GUEST0-COUNTER GUEST1-COUNTER COMMAND...
+#   server_and_client PORT COMMAND...
+#   start_server PROBE COMMAND...   waits until the command PROBE prints something on guest1
 # shellcheck disable=SC2034 # the scripts that source this one read the variables
 
 # shellcheck source=peers.sh
@@ -53,7 +60,8 @@ run_mckey() {
 	ferry-rsh guest1 rm -f /tmp/mckey </dev/null
 	start_server "grep -s joined /tmp/mckey" \
 		"timeout 120 stdbuf -oL mckey -m 239.1.2.3 -b 192.0.2.2 -C 10 >/tmp/mckey"
-	# mckey does not wait for its sends, and rxe drops those that are left at its end. So strace slows it.
+	# mckey does not wait for its sends, and rxe drops those that are left at its end. So on
+	# rxe, strace slows mckey.
 	if [ "$DEVICE" = rxe ]; then
 		delay=200ms
 	fi
@@ -101,7 +109,8 @@ nvme_between_guests() {
 	local use_srq=$1 address=$2
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk $use_srq $address"
 	connect_disk "$address"
-	# The target reads what the host writes to the disk, and writes what the host reads.
+	# The target reads what the host writes to the disk, and writes what the host reads. 1 MiB
+	# is a loose lower bound for each.
 	expect_counters_grow $((1 << 20)) rdma_read_resp_bytes rdma_write_bytes \
 		verify_disk "$(quick_or_stress 2M 16M)"
 	disconnect_disk
@@ -109,7 +118,8 @@ nvme_between_guests() {
 	expect_equal "NVMe's errors" "$(dmesg | grep -iE 'nvme.*(error|fail|timeout)' || true)" ""
 	expect_equal "NVMe's QPs" "$(rdma resource show qp | grep nvme || true)" ""
 
-	# ib_core keeps its pool of CQs until the device goes, which run.sh would take for a leak.
+	# ib_core keeps its pool of CQs until the device goes, and run.sh would take that pool for a
+	# leak.
 	if [ "$DEVICE" = rxe ]; then
 		rdma link delete rxe0
 		rdma link add rxe0 type rxe netdev eth0

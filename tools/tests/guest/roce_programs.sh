@@ -8,6 +8,21 @@
 # check that the devices have moved at least the given number of messages or bytes. `counter N NAME`
 # reads a counter of guest N's emulated device. `quick_or_stress A B` gives B under `make stress`,
 # and else A.
+#
+# These are from peers.sh and roce_peers.sh, where the server runs on guest1:
+#
+#   expect_sends COUNT COMMAND...
+#   expect_bytes_both_ways BYTES COMMAND...
+#   expect_counters_grow MINIMUM GUEST0-COUNTER GUEST1-COUNTER COMMAND...
+#   pingpong COUNT PROGRAM OPTION...
+#   cm_server_and_client CLIENT-OPTION... -- SERVER-COMMAND...
+#   start_server PROBE COMMAND...   waits until the command PROBE prints something on guest1
+#   perftest send|write|read|atomic lat|bw OPTION...
+#   perftest_each_operation lat|bw|"lat bw" OPTION...
+#   run_sample EXPECTED-TEXT PROGRAM
+#
+# $GID_IPV4 and $GID_IPV6 are indexes in the GID table. $ITERATIONS is 20, or 2000 under
+# `make stress`.
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
@@ -63,17 +78,19 @@ case_rping_over_ipv6() {
 	rping_to 2001:db8::2
 }
 
-# Each has four connections with ten messages.
+# ucmatose and udaddy each make four connections, and send ten messages on each: 40 in all.
 case_ucmatose() { expect_sends 40 cm_server_and_client -s guest1 -- ucmatose -c 4 -C 10; }
 case_udaddy() { expect_sends 40 cm_server_and_client -s guest1 -- udaddy -c 4 -C 10; }
 
 xrc_through_rdma_cm() {
 	start_server "$CM_LISTENER" rdma_xserver -c x
+	# The client's last line has its result, which is 0 for success.
 	rdma_xclient -s guest1 -c x | grep 'end 0'
 	wait "$SERVER_PID"
 }
 
 case_rdma_xserver() { expect_sends 1 xrc_through_rdma_cm; }
+# run_mckey sends ten messages to a multicast group.
 case_mckey() { expect_sends 10 run_mckey; }
 
 case_qperf() {
@@ -87,6 +104,7 @@ case_qperf() {
 		*read*) counters=(rdma_read_bytes rdma_read_resp_bytes) ;;
 		*) counters=(tx_pkts rx_pkts) ;;
 		esac
+		# qperf runs for a time and not for a count, so 10 is an arbitrary, low minimum.
 		expect_counters_grow 10 "${counters[@]}" qperf guest1 --use_cm 1 --time 1 "$test"
 	done
 	qperf guest1 quit
@@ -118,7 +136,8 @@ case_ucx_perftest() {
 	fi
 }
 
-# In the sample, guest0 is the receiver.
+# In the sample, guest0 is the receiver. The minimum of 100 WRs is arbitrary, and shows that the
+# sample's 2000 messages have gone through the devices.
 case_direct_transfer_sample() {
 	expect_counters_grow 100 recv_wrs send_wrs run_sample verified build/samples/direct_transfer
 }
@@ -130,7 +149,7 @@ case_implicit_odp_sample() {
 	(($(counter 0 rx_bytes) > received_before))
 }
 
-# The first argument says whether the target uses an SRQ.
+# nvme_between_guests USE_SRQ ADDRESS: guest1 exports a disk, and guest0 verifies it.
 case_nvme() { nvme_between_guests 0 192.0.2.2; }
 case_nvme_with_srq() { nvme_between_guests 1 192.0.2.2; }
 
@@ -162,4 +181,5 @@ case_port_counters() {
 	expect_equal "what is not a number" "$(grep -hvx '[0-9]*' $PORT_COUNTERS/* || true)" ""
 }
 
+# 2 MiB is a loose lower bound for what the program tools/tests/mpi/windows.c moves.
 case_open_mpi_one_sided() { expect_bytes_both_ways $((2 << 20)) run_mpi build/tests/windows; }

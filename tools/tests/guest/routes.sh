@@ -4,18 +4,22 @@
 # Cases for RoCE through an IP router, and between a guest's own NICs. There are two guests,
 # with two NICs each.
 #
-# The first three cases give each guest's eth0 an address in a subnet of its own. The router between
-# those subnets is a network namespace behind guest1's eth1.
+# The cases that call use_router give each guest's eth0 an address in a subnet of its own. The
+# router between those subnets is a network namespace behind guest1's eth1.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. In a
 # script for on_both_guests, $HOST is 1 in guest0 and 2 in guest1.
+#
+# `start_server PROBE COMMAND...` starts a server on guest1, and waits until the command PROBE
+# prints something there. start_endless_server does so for a server that has to be killed.
 # shellcheck disable=SC2016 # each guest expands $HOST
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
 
-# The routed address gets the first GID after the usual two.
+# The routed address gets the first GID after eth0's link-local and IPv4 ones.
 ROUTED_GID=2
+# 3 - HOST is the other guest's $HOST.
 ROUTE_TO_OTHER_GUEST='10.$((3 - HOST)).0.0/24 via 10.$HOST.0.254 dev eth0'
 
 # rdma_device_of INTERFACE
@@ -36,7 +40,8 @@ make_router() {
 	touch /tmp/has-router
 }
 
-# use_router IP_FORWARD HOP_LIMIT
+# use_router IP_FORWARD HOP_LIMIT: IP_FORWARD is 1 if the router is to forward, and else 0. A packet
+# needs a hop limit of 2 to pass the router.
 use_router() {
 	local ip_forward=$1 hop_limit=$2
 	if [ ! -e /tmp/has-router ]; then
@@ -78,6 +83,7 @@ case_router_forwards() {
 	start_server "$(listening_on "$PERFTEST_PORT")" "$(routed_pingpong)"
 	$(routed_pingpong) guest1
 	wait "$SERVER_PID"
+	# This runs the rping server on guest1, and then its client here, with -c added.
 	cm_server_and_client -c -- rping -s -a 10.2.0.1 -V -C 10 -S 20000
 }
 

@@ -17,7 +17,7 @@ case_command_runs_as_its_caller() {
 	expect_equal "root's id" "$(ferry-rsh guest1 id -u)" 0
 }
 
-# In a user namespace the caller believes that it is root.
+# In a user namespace the caller believes that it is the root user.
 case_a_user_namespace_does_not_make_root() {
 	expect_equal "the id" "$(as_user unshare --map-root-user ferry-rsh guest1 id -u)" 1234
 }

@@ -41,7 +41,8 @@ run_case() {
 }
 
 # Reads each case's process group as the case starts. Kills that group unless a second line, which
-# marks the case's end, follows within the timeout.
+# marks the case's end, follows within the timeout: $CASE_TIMEOUT seconds, or else 900, or 3000
+# under `make stress`.
 watchdog() {
 	local group seconds=${CASE_TIMEOUT:-$(quick_or_stress 900 3000)}
 	while read -r group; do
@@ -62,13 +63,14 @@ count_resources() {
 	read -r -d '' text </proc/vmstat
 	[[ $text =~ $pin_counts ]] || return 1
 	resources="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
+	# A case makes this file if it kills the emulated device.
 	if [ -e "$DEVICE_GONE" ]; then
 		return 0
 	fi
 
 	text=$(rdma -dd resource) || return 1
 	[[ $text = *" qp "* ]] || return 1
-	# This drops the device's index and name, of which a rebind changes the first.
+	# This drops the device's index and name, since binding the driver again changes the index.
 	resources+=${text#*: *: }$'\n'
 	if [ "$DEVICE" = rxe ]; then
 		return 0
@@ -79,6 +81,7 @@ count_resources() {
 	resources+=$text
 }
 
+# Whether the resources are those that were counted before the first case.
 is_back_to_baseline() {
 	count_resources || return 1
 	if [ -e "$DEVICE_GONE" ]; then

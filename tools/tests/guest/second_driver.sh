@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # Hands the first of a guest's two RoCE NICs from ferry to the sample driver, and lists the RDMA
-# devices. The kernel is the patched one, in which both drivers share the rdma crate.
+# devices. The kernel has Ferry's patches, so both drivers share the rdma crate.
 set -eu
 
 address=$(basename "$(readlink /sys/class/infiniband/ferry_0/device)")

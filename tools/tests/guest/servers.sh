@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# Cases for servers from --package. Each has a user of its own, whose files must keep their owner.
+# Cases for servers from --package. Each server has a user of its own, whose files must keep their
+# owner.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `ferry run --package` adds a Debian package to the guests' root file system.
@@ -28,7 +29,7 @@ case_nfs() {
 	echo '/tmp/export guest0(ro,fsid=0,no_subtree_check)' >/etc/exports
 	service rpcbind start
 	service nfs-kernel-server start
-	# Version 4 would wait out the grace period first.
+	# NFS version 4 would wait out the grace period first.
 	mount -o vers=3,nolock guest0:/tmp/export /mnt
 	expect_equal "the file" "$(cat /mnt/file)" text
 	umount /mnt

@@ -40,6 +40,7 @@ case_appends_of_two_guests_are_kept() {
 	peer=$!
 	sh -c "$script"
 	wait $peer
+	# Each of the two guests has appended 300 lines.
 	expect_equal "the number of distinct lines" "$(sort -u log | wc -l)" 600
 }
 
@@ -47,6 +48,7 @@ case_an_open_file_shows_the_other_guests_write() {
 	printf '1\n2\n' >file
 	exec 3<file
 	read -r _ <&3
+	# 1<> overwrites the file in place, so the open descriptor still refers to it.
 	on_guest1 "printf '1\n3\n4\n' 1<>file"
 	expect_equal "the rest of the file" "$(xargs <&3)" "3 4"
 }

@@ -8,6 +8,7 @@
 # test module that makes traffic from the kernel. `counter N NAME` reads a counter of guest N's
 # emulated device. `ferry run --fault help` describes the faults.
 
+# The values are arbitrary. err= is the status with which a WR completes.
 SOAK_FAULTS=(
 	"admin-fail,op=create-qp" "admin-fail,op=reg-mr" "admin-fail,op=create-cq" "admin-fail"
 	"admin-delay,ms=200" "admin-repeat" "admin-drop" "admin-corrupt" "admin-wrong-id"
@@ -23,9 +24,11 @@ soak_round() {
 	sleep 2
 	ferry ctl fault clear link-up
 	if [ -d /sys/module/ferry_kverbs_test ]; then
+		# The module's result is a negative errno after a failure.
 		(($(client_parameter result) >= 0)) || die "the kernel client has lost a WR or seen bad data"
 		rmmod ferry_kverbs_test
 	fi
+	# The tool fails if the fault has left the device unusable.
 	if ! verbs try_once; then
 		rebind
 	fi
@@ -34,7 +37,7 @@ soak_round() {
 case_soak() {
 	local deadline=$((SECONDS + 600)) rounds=0 workers=() worker
 	for worker in 1 2 3; do
-		# The argument is the worker's random seed.
+		# The tool makes, uses and destroys objects. Its argument is its random seed.
 		start_tool churn "$worker"
 		workers+=("$TOOL_PID")
 	done

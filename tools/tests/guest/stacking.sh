@@ -37,7 +37,8 @@ case_vlan() { rping_over vlan id 5; }
 case_macvlan() { rping_over macvlan; }
 case_ipvlan() { rping_over ipvlan mode l2; }
 
-# The guests are in VLANs 5 and 6. Each is told the other's MAC address, so only the tags keep them apart.
+# The guests are in VLANs 5 and 6. Each is told the other's MAC address, so only the tags keep them
+# apart. Guest N's MAC address is 02:fe:44:00:00:0(N + 1), and 3 - HOST is the other guest's $HOST.
 case_vlans_are_kept_apart() {
 	local gid received_before
 	on_both_guests "ip link add link eth0 name upper type vlan id \$((4 + HOST)); $CONFIGURE_UPPER"'
@@ -45,6 +46,7 @@ case_vlans_are_kept_apart() {
 	gid=$(eventually upper_gid)
 	received_before=$(counter 1 rx_frames)
 
+	# This starts the server on guest1, and waits until it listens.
 	start_endless_server "$(listening_on "$PERFTEST_PORT")" "ibv_rc_pingpong -e -g $gid"
 	if ibv_rc_pingpong -g "$gid" guest1 2>/tmp/out; then
 		die "the ping-pong has reached another VLAN"
@@ -66,6 +68,7 @@ case_device_in_a_namespace() {
 	ferry-rsh guest1 "HOST=2; ip link add link eth0 name upper type macvlan; $CONFIGURE_UPPER" </dev/null
 
 	start_server "$CM_LISTENER" rping -s -a 198.51.100.2 -V -C 10
+	# rping numbers its ten messages from 0, so rdma-ping-9 is the last.
 	ip netns exec container rping -c -a 198.51.100.2 -V -v -C 10 | grep rdma-ping-9
 	wait "$SERVER_PID"
 

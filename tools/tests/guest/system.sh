@@ -37,9 +37,10 @@ case_vlans_and_ext4() {
 }
 
 case_cpus() {
+	# A guest has two CPUs by default.
 	expect_equal "the CPUs" "$(nproc)" 2
 	/lib64/ld-linux-x86-64.so.2 --help | grep 'x86-64-v3 (supported'
-	# The clock rate must be plausible.
+	# The clock rate must be plausible: from 500 MHz to 10 GHz.
 	awk '/^cpu MHz/ && ($4 < 500 || $4 > 10000) { exit 1 }' /proc/cpuinfo
 	# libfabric loads libpsm2, whose constructor depends on the instruction set and on the clock rate.
 	fi_info -l | grep efa
@@ -51,6 +52,6 @@ case_loop_and_tun_need_no_modprobe() {
 	losetup --detach "$(losetup --find --show /tmp/image)"
 	ip tuntap add tap0 mode tap
 	ip link delete tap0
-	# Any user may open this node.
+	# Any user may open /dev/net/tun. The user's id is arbitrary.
 	setpriv --reuid 1234 sh -c ': <>/dev/net/tun'
 }

@@ -4,7 +4,7 @@
 # Prints "NAME MILLISECONDS" for programs between two guests, each with its usual number of
 # iterations. Only the client's time is taken. src/check.rs compares the times with and without --check.
 #
-# That option of `ferry run` looks for mistakes in the use of verbs, which costs time. guest0 is the
+# `ferry run --check` looks for mistakes in the use of verbs, which costs time. guest0 is the
 # client, and guest1, 192.0.2.2, the server.
 set -eu
 if [ "$FERRY_RANK" != 0 ]; then
@@ -63,6 +63,7 @@ time_roce() {
 	time_client "$UCX_PORT" ucx_perftest -x rc_verbs -d ferry_0:1 -t am_lat -w 10 -n 1000
 	timed open_mpi run_mpi build/tests/collectives
 
+	# export_disk takes USE_SRQ and ADDRESS.
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk 0 192.0.2.2"
 	connect_disk 192.0.2.2
 	timed nvme verify_disk 8M
@@ -70,4 +71,5 @@ time_roce() {
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; withdraw_disk"
 }
 
+# lib.sh sets $DEVICE to efa or roce.
 "time_$DEVICE"

@@ -39,6 +39,7 @@ pub(crate) fn build_cfi() {
 /// Adds the tests of `make test-cfi`.
 pub(crate) fn cfi(plan: &mut Plan) {
     units::add_kunit(plan, "cfi/kunit/", || {
+        // `M=` is the checkout, which the build sees at /src, and `MO=` gets the modules.
         let module_dir = "build/kernels/cfi.kunit";
         build_cfi();
         std::fs::create_dir_all(module_dir).expect("cannot make a directory");
@@ -68,7 +69,8 @@ pub(crate) fn cfi(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// A command that runs its further arguments in an arm64 guest. `options` are `KERNEL DRIVER`.
+/// A command that runs its further arguments in an arm64 guest. `options` is `KERNEL DRIVER`: one
+/// of `ARM64_KERNELS`, and `ferry` for Ferry's driver or `efa` for the kernel's C driver.
 fn arm64_guest(options: &str) -> Command {
     static PREPARED: [Once; ARM64_KERNELS.len()] = [const { Once::new() }; ARM64_KERNELS.len()];
 
@@ -90,7 +92,8 @@ pub(crate) fn arm64(plan: &mut Plan) {
         for driver in ["ferry", "efa"] {
             let suite = Suite::new(&format!("{kernel}/{driver}"), &format!("{kernel} {driver}"));
             let mut suite = efa::with_verbs_cases(suite.launcher(arm64_guest))
-                // The case needs libferry, which is built only for x86-64.
+                // The case needs libferry, the RoCE device's rdma-core provider, which is built
+                // only for x86-64.
                 .without("no_direct_verbs_of_roce");
             if driver == "ferry" {
                 suite = suite.cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS);
@@ -116,7 +119,7 @@ enum Linkage {
 /// Builds the patched kernel with its own copy of the driver, which must pass KUnit, share the
 /// `rdma` crate with a second driver, and move data on both devices.
 ///
-/// The tests' names start with `group`.
+/// The tests' names start with `group`. The two devices are the emulated EFA and RoCE NICs.
 fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
     let (setting, module_file) = match linkage {
         Linkage::Module => ("m", "kernel/drivers/infiniband/hw/ferry/"),
@@ -132,6 +135,7 @@ fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
         .expect_status(0)
         .expect_stdout(module_file);
 
+    // The KUnit suites have run during the boot.
     let kunit = in_guests(PATCHED_KERNEL, "cat /sys/kernel/debug/kunit/*/results");
     units::record_in_tree_kunit(results, &format!("{group}/kunit/"), &kunit);
 

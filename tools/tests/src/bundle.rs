@@ -21,6 +21,7 @@ use walkdir::WalkDir;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("bundle.sh");
 
+/// The name of the archive, without its extension, and of its top directory.
 const NAME: &str = concat!("ferry-", env!("CARGO_PKG_VERSION"), "-x86_64");
 const MAX_ARCHIVE_BYTES: u64 = 700_000_000;
 
@@ -80,7 +81,8 @@ fn size_and_checksum() {
     .expect_exact_stdout(&format!("{NAME}.tar.zst: OK\n"));
 }
 
-/// Links stay inside the bundle, all users may read it, and its manifest names no local path.
+/// Links stay inside the bundle, all users may read its files, and its manifest (the description of
+/// its contents) names no path of the host that has built it.
 fn files_suit_any_place_and_user() {
     const READ_AND_EXECUTE: u32 = 0o5;
     const SET_ID_OR_GROUP_WRITABLE: u32 = 0o6020;
@@ -190,6 +192,7 @@ fn notices() {
 }
 
 /// Without user namespaces, `ferry exec` falls back to running the compiler in a guest.
+/// The sample that is compiled sends 2000 messages.
 fn srd_transfer() {
     as_nobody("srd_transfer")
         .expect_stdout("verified 2000 messages")
@@ -203,6 +206,7 @@ fn rc_transfer() {
 /// `--check` finds that the sample `reused_buffer.c` changes a buffer that is still in use.
 fn check_finds_the_mistake() {
     as_nobody("check_reused_buffer")
+        // `ferry run` exits with 123 if `--check` has found a mistake.
         .expect_stdout("status 123")
         .expect_stderr("check: buffer-changed")
         .expect_stderr("in main");
@@ -214,9 +218,11 @@ fn other_drivers() {
         .expect_stdout("link rxe")
         .expect_stdout("link siw")
         .expect_stdout("drivers/efa\n")
+        // Each of the three drivers has one active port.
         .expect_stdout_count("state ACTIVE", 3);
 }
 
+/// A guest that `ferry up` has left running (a *cluster*) compiles and runs a C++ program.
 fn cluster_compiles_cxx() {
     as_nobody("compile_cxx_in_a_cluster")
         .expect_stdout("caught efa_0\n")
@@ -226,7 +232,7 @@ fn cluster_compiles_cxx() {
 /// `ferry --version` agrees with what the kernel, QEMU and the compiler themselves report.
 fn versions() {
     let reported = STEPS.run("print_versions_of_the_parts");
-    // The step prints one line for each of the three.
+    // The step prints one line each for the kernel, QEMU and the compiler.
     assert_eq!(reported.stdout_lines().len(), 3, "{reported}");
     let mut printed =
         as_nobody("print_version").expect_stdout(concat!("ferry ", env!("CARGO_PKG_VERSION")));
@@ -260,8 +266,8 @@ fn later_format() {
         .expect_refusal(&["format", "999"]);
 }
 
-/// The bundle runs in a root that has what the `Containerfile` copies, and no base image at all: no
-/// libc and no shell.
+/// The bundle runs in a root file system that has what the `Containerfile` copies, and no base
+/// image at all: no libc and no shell.
 fn root_with_no_other_file() {
     let containerfile = read("Containerfile");
     let destination = containerfile
@@ -278,6 +284,7 @@ fn root_with_no_other_file() {
         .expect_stdout("t_typical");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

@@ -60,7 +60,7 @@ fn parse_number(text: &str) -> Option<u64> {
 
 /// Parses a field as tshark prints it. Returns `None` if the packet lacks the field.
 fn parse_tshark_field(field: &str, text: &str) -> Option<u64> {
-    // tshark prints some fields twice, and these two as bare hexadecimal bytes.
+    // tshark prints some fields twice, and `immdt` and `ieth` as bare hexadecimal bytes.
     let value = text.split(',').next()?;
     if field == "immdt" || field == "ieth" {
         return u64::from_str_radix(value.trim_start_matches("0x"), 16).ok();
@@ -98,6 +98,7 @@ fn decode<'a>(dir: &Path, fields: &BTreeSet<&'a str>) -> Vec<Packet<'a>> {
     let mut packets = Vec::new();
     for line in run_tool(dir, &argv).lines() {
         let mut packet = Packet::new();
+        // tshark prints the columns in the order of the `-e` options, which is that of `fields`.
         for (&field, text) in fields.iter().zip(line.split('\t')) {
             if let Some(value) = parse_tshark_field(field, text) {
                 packet.insert(field, value);
@@ -128,6 +129,7 @@ fn opcodes_known_to_wireshark(dir: &Path) -> BTreeSet<u64> {
     let mut opcodes = BTreeSet::new();
     for line in run_tool(dir, &["tshark", "-G", "values"]).lines() {
         let columns: Vec<&str> = line.split('\t').collect();
+        // A line that starts with `V` gives the name of one value of a field.
         if let ["V", "infiniband.bth.opcode", value, ..] = columns[..] {
             opcodes.extend(parse_number(value));
         }
@@ -174,6 +176,7 @@ fn every_opcode() {
     let sent_opcodes: BTreeSet<u64> = expected.iter().map(|packet| packet["bth.opcode"]).collect();
     assert_eq!(opcodes_known_to_wireshark(dir), sent_opcodes);
 
+    // The script prints `True` for each packet whose ICRC is the one that Scapy computes.
     let icrc_is_right = run_tool(
         dir,
         &["python3", "-c", &source_of("check_icrc.py"), PCAP_FILE],
@@ -181,6 +184,7 @@ fn every_opcode() {
     assert_eq!(icrc_is_right, "True\n".repeat(captured.len()));
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("packets/capture", every_opcode);
 }

@@ -34,11 +34,13 @@ fn sample() {
     );
     outcome
         .expect_status(STATUS_FINDINGS)
+        // `slow` is the build without optimisation.
         .expect_stderr("by slow (pid ")
         .expect_stderr(", wr_id 0x")
         .expect_stderr_count(FINDING_PREFIX, 2)
         .expect_stderr_count(&format!("{FINDING_PREFIX}buffer-changed: "), 2);
     for finding in &report.findings {
+        // `count` is how often the mistake was seen: at least once in each round.
         assert!(finding.count >= 2, "{finding:?}");
         assert_eq!(
             finding.callers[0].function.as_deref(),
@@ -68,6 +70,7 @@ fn kinds_and_suppressions() {
         .expect_status(3)
         .expect_stderr("their seeds: 1 2\n")
         .expect_stderr_count(FINDING_PREFIX, 1)
+        // 123 is `STATUS_FINDINGS`, the status of a round that only its findings fail.
         .expect_stderr("seed 1 failed with status 123")
         .expect_stderr("has left out 1 of 2 findings");
     let junit = read(junit);
@@ -79,7 +82,7 @@ fn kinds_and_suppressions() {
 
 fn wrong_options() {
     let help = ferry("run --check=help").succeed();
-    // The help has a line for each kind of finding.
+    // The help has a line for each of the nine kinds of finding.
     assert_eq!(help.stdout_lines().len(), 9, "{help}");
     assert!(help.stdout.starts_with("buffer-changed "), "{help}");
     for (options, complaint) in [
@@ -88,7 +91,7 @@ fn wrong_options() {
         ("--check --doorbell poll", "cannot go with --doorbell poll"),
         ("--suppress /dev/null", "--check"),
         ("--check --suppress /no/such/file", "No such file"),
-        // This file's first line that is not a comment is not a suppression either.
+        // Line 3 of `scripts/kernel-series`, its first after the comments, is no suppression.
         ("--check --suppress scripts/kernel-series", "line 3: "),
     ] {
         ferry(&format!("run {options} -- true"))
@@ -109,7 +112,7 @@ fn finding_at_the_timeout() {
 }
 
 /// The milliseconds that each program of `guest/timed.sh` takes. Each is the better of two rounds,
-/// since the first also reads the program's files.
+/// since the first round also reads the program's files.
 fn program_times(device: &str, options: &str) -> BTreeMap<String, f64> {
     let outcome = ferry_run(&format!(
         "--device {device} --guests 2 --share . --repeat 2 {options}"
@@ -146,7 +149,8 @@ fn slowdown(device: &str) {
     assert!(too_slow.is_empty(), "{too_slow:?}");
 }
 
-/// A suite for correct programs on EFA. Any finding fails it.
+/// A suite for correct programs on EFA. Any finding fails the suite. `driver` is `ferry` for
+/// Ferry's driver, or `efa` for the kernel's C driver.
 fn efa_suite(group: &str, driver: &str) -> Suite {
     Suite::new(
         &format!("{group}/{driver}"),
@@ -160,6 +164,7 @@ fn roce_suite(group: &str) -> Suite {
     Suite::new(&format!("{group}/roce"), "--check --guests 2 --device roce")
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     for device in DEVICES {
         plan.test(&format!("check/mistakes/{device}"), move || {
@@ -196,6 +201,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make stress PART=check`.
 pub(crate) fn stress(plan: &mut Plan) {
     for device in DEVICES {
         plan.test(&format!("stress/check/mistakes/{device}"), move || {
@@ -212,11 +218,13 @@ pub(crate) fn stress(plan: &mut Plan) {
     roce_suite("stress/check/programs")
         .files(&["guest/roce_programs.sh"])
         .add_to(plan);
+    // The profile `efa1` is the generation of EFA that can write a message's blocks in order.
     Suite::new("stress/check/in_order", "--check --profile efa1")
         .cases("verbs/check_ordering.c", &["last_byte_in_order"])
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make stress PART=check-cost`.
 pub(crate) fn stress_slowdown(plan: &mut Plan) {
     for device in DEVICES {
         plan.test_alone(&format!("stress/check/slowdown/{device}"), move || {

@@ -23,9 +23,9 @@ const WITH_FAULTS: &[&str] = &["transfer", "link_down", "reset"];
 struct Client {
     /// The client's part of the tests' names.
     name: &'static str,
-    /// Its name in `samples/clients`.
+    /// The client's name in `samples/clients`.
     sample: &'static str,
-    /// Its options of `ferry run`.
+    /// The client's options of `ferry run`.
     options: &'static str,
 }
 
@@ -64,6 +64,7 @@ impl Client {
             "nfs" | "iser" => PACKAGES,
             _ => "",
         };
+        // `SIZE` is the amount of data in a transfer. A later `--env` overrides it.
         let outcome = ferry_run(&format!(
             "--guests 2 --share . --env SIZE=4M {packages} {options} {}",
             self.options
@@ -76,7 +77,7 @@ impl Client {
     }
 }
 
-/// The two clients that need no package, run as the manual shows.
+/// SRP and RDS, the clients that need no package, work when run as the manual shows.
 fn srp_and_rds() {
     let options = "--device roce --guests 2 --share samples/clients --env SIZE=1M --fail-fast";
     in_guests(options, "./run.sh srp && ./run.sh rds")
@@ -84,10 +85,12 @@ fn srp_and_rds() {
         .expect_exact_stdout("srp: verified\nrds: verified\n");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "clients", [srp_and_rds]);
 }
 
+/// Adds this file's tests of `make stress PART=clients`.
 pub(crate) fn stress(plan: &mut Plan) {
     for client in CLIENTS {
         let group = format!("stress/clients/{}", client.name);
@@ -98,13 +101,14 @@ pub(crate) fn stress(plan: &mut Plan) {
             client.run("--device roce,rxe", TRANSFER_ONLY)
         });
         plan.test(&format!("{group}/rxe_is_the_client"), || {
-            // The list has a device for each guest, and `NIC_GUEST` names the one with Ferry's.
+            // `--device` lists a device for each guest: guest0 is the client, and guest1 the
+            // server. `NIC_GUEST` is the number of the guest with Ferry's device.
             client.run("--device rxe,roce --env NIC_GUEST=1", TRANSFER_ONLY);
         });
     }
 }
 
-/// Adds a client's test on the debug kernel with CFI, which it builds.
+/// Adds a client's test on the debug kernel with CFI. The test builds that kernel.
 fn add_on_cfi_kernel(plan: &mut Plan, client: &'static Client) {
     // On a busy host the NFS client loses a race in ib_cm; see Documentation/guides/kernel-clients.rst.
     plan.test_alone(&format!("stress/clients/{}/checked", client.name), || {
@@ -116,12 +120,14 @@ fn add_on_cfi_kernel(plan: &mut Plan, client: &'static Client) {
     });
 }
 
+/// Adds this file's tests of `make stress PART=cfi-nfs`.
 pub(crate) fn stress_cfi_nfs(plan: &mut Plan) {
     for client in CLIENTS.iter().filter(|client| client.sample == "nfs") {
         add_on_cfi_kernel(plan, client);
     }
 }
 
+/// Adds this file's tests of `make stress PART=cfi-others`.
 pub(crate) fn stress_cfi_others(plan: &mut Plan) {
     for client in CLIENTS.iter().filter(|client| client.sample != "nfs") {
         add_on_cfi_kernel(plan, client);

@@ -32,7 +32,8 @@ fn down_and_idle() {
         .expect_stderr("/no/such/dir/trace");
 }
 
-/// The disk fills up under a cluster. `options` end with one that takes the file of a recording.
+/// The disk fills up under a cluster. The last of `options` is `--trace` or `--pcap`, to which the
+/// step adds the path of a file on that disk.
 fn record_on_a_full_disk(options: &[&str]) {
     let dir = scratch();
     // The step mounts a small disk, which takes a namespace.
@@ -54,6 +55,7 @@ fn pcap_on_a_full_disk() {
     record_on_a_full_disk(&["--device", "rxe", "--pcap"]);
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

@@ -7,6 +7,7 @@
 
 mod options;
 
+// `quick` adds the tests that boot nothing, which `make quick` runs too.
 pub(crate) use options::quick;
 
 use crate::{
@@ -50,6 +51,7 @@ fn arguments_input_and_share() {
         arguments.map(|word| format!("[{word}]")).concat()
     );
     assert_eq!(outcome.stderr.trim_end(), share.path().to_string_lossy());
+    // The guest has counted the bytes of its input: 50,000 times ten.
     assert_eq!(read(share.path().join("count")), "500000\n");
 }
 
@@ -64,6 +66,7 @@ fn three_guests() {
         // The step exits with 7 in guest1.
         .expect_status(7)
         .expect_stderr("--seed was 42");
+    // A rank is a guest's number.
     for rank in 0..3 {
         let expected = format!("{rank}/3 efa_0 guest{rank}");
         let whole_lines = outcome.stdout.lines().filter(|line| *line == expected);
@@ -72,7 +75,8 @@ fn three_guests() {
     }
 }
 
-/// With no command, a shell reads standard input. A missing program has the shell's status for that.
+/// With no command, a shell reads standard input. A missing program gives status 127, as in a
+/// shell.
 fn shell_and_missing_program() {
     STEPS
         .command("pipe_a_script_into_a_run")
@@ -86,6 +90,7 @@ fn shell_and_missing_program() {
         .expect_stderr("no-such-program");
 }
 
+/// A guest can have Soft-RoCE (`rxe`) or Soft-iWARP (`siw`) in place of an emulated NIC.
 fn software_devices() {
     for device in ["rxe", "siw"] {
         let outcome = in_guests(&format!("--device {device}"), "rdma link").expect_status(0);
@@ -116,7 +121,8 @@ fn kernel_warning() {
         .expect_stderr("as asked");
 }
 
-/// The device refuses an admin command that the driver's probe needs.
+/// The device refuses an admin command (a request on its control queue) that the driver's probe
+/// needs.
 fn failed_probe() {
     in_guests("--fault admin-fail,op=create-eq", "true")
         .expect_status(exit::FAILED)
@@ -132,6 +138,7 @@ fn stopped_device() {
             "guest0's driver reports: closing the admin queue: the device reported a fatal error",
         )
         .expect_stderr("stopping the device: it has lost its admin queue")
+        // The driver restarts a device at most five times.
         .expect_stderr("restarted the device (1 of 5)");
 }
 
@@ -139,6 +146,8 @@ fn stopped_device() {
 fn trace() {
     let trace_file = NamedTempFile::new().expect("cannot make a file");
     let options = format!("--share . --trace {}", trace_file.path().display());
+    // This test of `verbs/efa_errors.c` writes 8 bytes with the rkey of another PD, which is EFA's
+    // error 7. The rkey 0x100000 is that of the device's first MR: index 0, generation 1.
     in_guests(&options, "build/tests/verbs err_7_bad_rkey").expect_status(0);
     let trace = read(&trace_file);
     for text in [
@@ -206,6 +215,7 @@ fn two_runs_and_ctl_from_the_host() {
         .expect_status(exit::FAILED)
         .expect_stderr("several");
     let ctl = |run: &Child, action: &str| {
+        // A run's socket is in a directory whose name starts with the launcher's process id.
         let run_dir = format!("/{}-", run.id());
         let socket = listing
             .stderr
@@ -229,6 +239,7 @@ fn two_runs_and_ctl_from_the_host() {
         .expect_exact_stdout("guest0 tx_bytes 0\n");
     ctl(second, "objects")
         .expect_status(0)
+        // An idle device has the event queue that the driver's probe has created.
         .expect_stdout("guest0 eq 0x0 vector=1\n");
     for mut run in runs {
         finish_input(&mut run, "\n");
@@ -245,9 +256,11 @@ fn device_for_another_qemu() {
         .outcome();
     ProcessId::of(&device).signal(Signal::INT);
     expect_success(&mut device);
+    // 1d0f is Amazon's PCI vendor ID, and efa2 the device ID of the default generation of EFA.
     outcome.expect_stdout("PCI device 1d0f:efa2");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     quick(plan);
     add_tests!(

@@ -27,7 +27,8 @@ const KNOWN_DIFFERENCES: [&str; 5] = [
 struct Variant {
     /// A profile, and then values for `--set`.
     settings: &'static str,
-    /// What `verbs adapt` prints of the device's abilities.
+    /// What `verbs adapt` prints of the device's abilities: its PCI device ID, `max_qp`, efadv's
+    /// `device_caps`, and the errnos of asking for remote write access and for completion events.
     summary: &'static str,
 }
 
@@ -64,7 +65,7 @@ fn devinfo_sysfs_and_errnos() {
         .expect_stdout("hw_counters/rx_drops")
         .expect_stdout("PORT_ACTIVE");
     let efa = description.efa;
-    // The errnos are compared only if enough calls fail.
+    // The errnos are compared only if enough calls fail. The minimum of 100 is arbitrary.
     let is_refused_call = |line: &&str| line.starts_with("call ") && !line.ends_with(": 0");
     assert!(
         ferry.stdout.lines().filter(is_refused_call).count() >= 100,
@@ -76,6 +77,7 @@ fn devinfo_sysfs_and_errnos() {
         "ferry: {ferry}\nefa: {efa}"
     );
 
+    // Both drivers' lines come in the same order, which is also that of `KNOWN_DIFFERENCES`.
     let mut differences: Vec<(&str, &str)> = ferry.stdout.lines().zip(efa.stdout.lines()).collect();
     differences.retain(|(ferry_line, efa_line)| ferry_line != efa_line);
     assert_eq!(
@@ -91,6 +93,7 @@ fn devinfo_sysfs_and_errnos() {
     }
 }
 
+/// Both drivers describe the variant alike, and as its `summary` has it.
 fn compare_variant(variant: &Variant) {
     // The result follows `--profile`, as in `efa0 --set KEY=VALUE --set KEY=VALUE`.
     let settings = variant.settings.replace(' ', " --set ");
@@ -114,11 +117,13 @@ fn add_variants(plan: &mut Plan, group: &str, variants: &'static [Variant]) {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "comparison", [devinfo_sysfs_and_errnos]);
     add_variants(plan, "comparison", VARIANTS);
 }
 
+/// Adds this file's tests of `make stress PART=efa`.
 pub(crate) fn stress(plan: &mut Plan) {
     add_variants(plan, "stress/comparison", STRESS_VARIANTS);
 }

@@ -39,8 +39,9 @@ const NEW_VERBS_CASES: &[&str] = &[
     "blocks_of_128_bytes_in_order",
 ];
 
-/// What `verbs offers` prints on a generation of EFA: its capabilities, and the errnos of asking for
-/// features that it may lack.
+/// What `verbs offers` prints on a generation of EFA: efadv's `device_caps`, the bytes of inline
+/// data, whether it has in-order writes and 64-bit WR IDs, the number of completion counters, and
+/// the errnos of creating a counter and a QP with inline writes.
 fn expected_capabilities(profile: &str) -> &'static str {
     match profile {
         "efa0" => {
@@ -76,6 +77,7 @@ pub(crate) fn with_micromamba(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     }
 }
 
+/// A suite without cases, in which `verbs` is the build with conda-forge's rdma-core.
 fn suite(name: &str, options: &str) -> Suite {
     Suite::new(name, options)
         .environment(&format!("VERBS={VERBS_PROGRAM}"))
@@ -100,6 +102,7 @@ fn add_capabilities_test(plan: &mut Plan, group: &str, profile: &'static str) {
     });
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     with_micromamba(plan, |plan| {
         new_verbs_suite("conda/ferry", TWO_GUESTS)
@@ -110,6 +113,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     });
 }
 
+/// Adds this file's tests of `make stress PART=libraries`.
 pub(crate) fn stress(plan: &mut Plan) {
     with_micromamba(plan, |plan| {
         for profile in ["efa0", "efa1", "efa2", "efa3"] {

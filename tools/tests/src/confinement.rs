@@ -93,6 +93,7 @@ impl IdleRun {
 
     /// Has QEMU execute a QMP command. The error is QEMU's description.
     fn qmp(&self, command: &str, arguments: Value) -> Result<(), String> {
+        // `monitor0` is the QMP socket of guest0's QEMU.
         let mut monitor =
             UnixStream::connect(self.directory().join("monitor0")).expect("there is no monitor");
         let handshake = json!({ "execute": "qmp_capabilities" });
@@ -140,8 +141,9 @@ impl Drop for IdleRun {
     }
 }
 
-/// The process has no capability but the allowed ones, cannot gain any, and has not inherited the
-/// environment. It shares the launcher's namespaces and root, since confinement must need no others.
+/// The process `id` has no capability but the allowed ones, cannot gain any, and has not inherited
+/// the environment. It shares the launcher's namespaces and root directory, since confinement must
+/// work without new namespaces.
 fn expect_no_privilege(run: &IdleRun, id: ProcessId, allowed_capabilities: u64) {
     let process = id.open();
     let launcher = run.launcher().open();
@@ -187,6 +189,7 @@ fn expect_qemu_to_be_confined(run: &IdleRun) {
     assert_eq!(read(&shared_file), "text");
 
     // QEMU may read the files of its own program, and must not write among them.
+    // QEMU is started through the dynamic loader, so the loader is the process's executable.
     let loader = run.qemu().open().exe().expect("QEMU has no program file");
     let beside_loader = loader.with_file_name("written-by-qemu");
     let result = run.qemu_writes(&beside_loader);
@@ -264,17 +267,19 @@ fn first_abi_and_no_listener() {
     });
 }
 
-/// Root in a container runs a bundle and shares files that are private to another user. What the
-/// guest writes keeps that user as its owner.
+/// The root user of a container runs a bundle and shares files that are private to another user.
+/// What the guest writes keeps that user as its owner.
 fn root_among_another_users_files() {
     // The step links to the bundle's files, so `dir` must be on the same file system.
     let dir = TempDir::with_prefix_in("confinement-", "build").expect("cannot make a directory");
     let mut command = Command::new("timeout");
+    // The limit, in seconds, is one that only a hang reaches.
     command.arg("900");
     if !geteuid().is_root() {
         command.args(["unshare", "--map-auto", "--map-root-user"]);
     }
-    // The step prints two files, and then the owners of four. 1234:5678 is the other user.
+    // The step prints two files, and then the owners of four. 1234:5678 is the other user, and
+    // `roots` is a directory that the root user owns.
     let contents = "host\nhost\nhost\nguest\n";
     let owners = "file 1234:5678\nroots 0:0\nroots/new 1234:5678\ndirectory 1234:5678\n";
     command
@@ -288,6 +293,7 @@ fn root_among_another_users_files() {
         .expect_exact_stdout(&format!("{contents}{owners}"));
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

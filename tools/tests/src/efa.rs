@@ -7,7 +7,7 @@
 //! boot. `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the
 //! kernel's C driver. A *profile*, `efa0` to `efa3`, is the generation of EFA that the device
 //! emulates. With `--doorbell trap`, each write to a doorbell traps to the device, which otherwise
-//! may poll for it.
+//! may poll the doorbell.
 
 use crate::{
     runner::Plan,
@@ -22,6 +22,7 @@ const STEPS: Steps = Steps("efa.sh");
 const LIMITED_DEVICE: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
+/// The C files whose cases run with either mode of `--doorbell`.
 const VERBS_FILES: &[&str] = &[
     "verbs/features.c",
     "verbs/efa_features.c",
@@ -60,6 +61,7 @@ pub(crate) fn with_verbs_cases(suite: Suite) -> Suite {
         .cases("verbs/memory.c", &["page_lists", "access_matrix"])
 }
 
+/// Adds this file's tests of `make quick` to `plan`, the runner's list of tests.
 pub(crate) fn quick(plan: &mut Plan) {
     suite("ferry", "quick", "--guests 2")
         .files(&[
@@ -82,6 +84,7 @@ fn c_driver_is_the_fallback() {
 
 fn plan_ferry_driver(plan: &mut Plan) {
     with_verbs_cases(suite("ferry", "verbs", ""))
+        // `group` names the cases that are added after it `GROUP/CASE`. They still share the boot.
         .group("kernel")
         .files(&["guest/system.sh", "guest/patching.sh"])
         .add_to(plan);
@@ -117,6 +120,7 @@ fn plan_c_driver(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make test`.
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/c_driver_is_the_fallback", c_driver_is_the_fallback);
     plan_ferry_driver(plan);
@@ -131,11 +135,13 @@ fn all_to_all_of_32_guests() {
         .expect_exact_stdout("collectives verified\n");
 }
 
+/// Adds this file's tests of `make stress PART=efa`.
 pub(crate) fn stress(plan: &mut Plan) {
     plan.test_alone(
         "stress/efa/all_to_all_of_32_guests",
         all_to_all_of_32_guests,
     );
+    // With `wide-ids=on`, a send's whole `wr_id` passes through the device.
     for (profile, settings) in [("efa0", ""), ("efa1", ""), ("efa3", "--set wide-ids=on")] {
         let mut kernel_verbs = suite(
             "ferry",

@@ -18,7 +18,7 @@ use std::fs;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("faults.sh");
 
-/// Makes the driver give up on an admin command soon enough for a test to wait for that.
+/// Makes the driver give up on an admin command soon enough for a test to wait for the timeout.
 pub(crate) const SHORT_ADMIN_TIMEOUT: &str = "--set admin-timeout-ms=1500";
 /// Limits that a test can reach. `max-qp` is not lowered: with fewer QPs, their numbers would
 /// repeat too late for the case `stale_completions`.
@@ -27,7 +27,8 @@ const DEBUG_KERNEL: &str = "--kernel debug";
 /// The debug kernel boots sooner in a small guest.
 const SMALL_DEBUG_GUEST: &str = "--kernel debug --cpus 1 --memory 384M";
 
-/// Under `make stress`, these cases take about as long as all others of their file.
+/// Under `make stress`, these cases take about as long as all the other cases of their file
+/// together.
 const LONGEST_CASES: &[&str] = &[
     "error_paths_of_probe",
     "teardown_order",
@@ -43,6 +44,7 @@ struct Device {
     name: &'static str,
     /// The options of `ferry run`.
     options: &'static str,
+    /// The scripts that have the device's cases.
     files: &'static [&'static str],
     /// Cases that get the debug kernel only in `make stress`, since that kernel is five times as
     /// slow.
@@ -51,6 +53,7 @@ struct Device {
     only_in_stress: &'static [&'static str],
 }
 
+/// With `check-ah-gid=off`, the device accepts an AH for a GID that no guest has.
 const EFA: Device = Device {
     name: "efa",
     options: "--set max-ah=100 --set check-ah-gid=off",
@@ -97,7 +100,7 @@ const ROCE: Device = Device {
     only_in_stress: &[
         // This case takes 131,000 admin commands.
         "event_count_wraps",
-        // These run the same code of the driver and the model as they do on EFA.
+        // These run the same code of the driver and of the emulated device as they do on EFA.
         "late_or_wrong_admin_completions",
         "failed_commands_leak_no_slot",
         "error_paths_of_verbs",
@@ -121,7 +124,8 @@ impl Device {
         )
     }
 
-    /// A suite with all cases that `make test-debug` runs on this device.
+    /// A suite with all cases that `make test-debug` runs on this device. `job` names the suite's
+    /// boot, and `kernel_option` is empty for the default kernel.
     fn short_suite(&self, job: &str, kernel_option: &str) -> Suite {
         let mut suite = self
             .suite(job, &format!("{kernel_option} --timeout 2700"))
@@ -133,6 +137,7 @@ impl Device {
         suite
     }
 
+    /// Adds the device's tests of `make test-debug`.
     fn plan(&'static self, plan: &mut Plan) {
         let group = format!("faults/{}", self.name);
         plan.test(&format!("{group}/reboot_under_load"), || {
@@ -172,6 +177,7 @@ impl Device {
         add_half("others", |case| !LONGEST_CASES.contains(&case));
     }
 
+    /// Adds the tests of `make stress` that both devices have.
     fn stress(&'static self, plan: &mut Plan) {
         plan.test(&format!("stress/{}/reboot_under_load", self.name), || {
             reboot_under_load(&format!("{DEBUG_KERNEL} {}", self.options));
@@ -201,6 +207,7 @@ fn reboot_under_load(options: &str) {
         "there was no traffic: {before_reset}"
     );
     assert!(
+        // The trace names the QP in each line about a WR.
         !after_reset.contains(" qp "),
         "after the reset: {after_reset}"
     );
@@ -235,7 +242,8 @@ fn dma_outside_the_iommu_mappings() {
         .args(["python3", "-c", &source_of("unmapped_dma.py")])
         .outcome()
         .expect_status(exit::FAILED)
-        // The script uses the address 0x1000.
+        // The script uses the address 0x1000. The last digit is left open, so any of the first 16
+        // bytes there matches.
         .expect_stderr("guest0 made its device try a DMA write to unmapped address 0x100");
 }
 
@@ -245,11 +253,13 @@ fn rust_is_instrumented() {
     for object in ["rust/rdma.o", "hw/ferry/ferry.o"] {
         let path = format!("build/debug/ferry/drivers/infiniband/{object}");
         let bytes = fs::read(path).expect("an object file was not built");
+        // The compiler's instrumentation calls functions whose names start with `__asan_`.
         let calls_kasan = String::from_utf8_lossy(&bytes).contains("__asan_");
         assert!(calls_kasan, "{object} calls no KASAN function");
     }
 }
 
+/// Adds the tests which show that the fault tests and the kernel's checkers can fail.
 fn plan_checkers(plan: &mut Plan) {
     plan.test("checkers/fault_that_is_not_injected", || {
         fail_without_injection(&["faults.sh:garbage_replies"]);
@@ -275,6 +285,7 @@ fn plan_checkers(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make test-debug` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     EFA.plan(plan);
     ROCE.plan(plan);
@@ -282,18 +293,22 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("faults/roce/blocked_removal", blocked_removal);
 }
 
+/// Adds this file's tests of `make stress PART=faults-efa`.
 pub(crate) fn stress_efa(plan: &mut Plan) {
     EFA.stress(plan);
 }
 
+/// Adds this file's tests of `make stress PART=faults-roce`.
 pub(crate) fn stress_roce(plan: &mut Plan) {
     ROCE.stress(plan);
 }
 
+/// Adds this file's tests of `make stress PART=faults-roce-only`.
 pub(crate) fn stress_roce_only(plan: &mut Plan) {
     ROCE.stress_file(plan, "roce_faults", "guest/roce_faults.sh");
 }
 
+/// Adds this file's tests of `make stress PART=soak`.
 pub(crate) fn stress_soak(plan: &mut Plan) {
     for device in [&EFA, &ROCE] {
         device
@@ -303,6 +318,7 @@ pub(crate) fn stress_soak(plan: &mut Plan) {
     }
 }
 
+/// Adds this file's tests of `make stress PART=kills`.
 pub(crate) fn stress_kills(plan: &mut Plan) {
     Suite::new(
         "stress/efa/kills",

@@ -17,7 +17,8 @@ const SOURCE_DIR: &str = "tools/tests/hostile";
 
 /// Builds Kbuild's `targets`, or the modules if there are none.
 fn build(targets: &str) -> Outcome {
-    // Both tests build in one directory, so that the `rdma` crate is compiled only once.
+    // `hostile_driver` and `rejected_code` build in one directory, so that the `rdma` crate is
+    // compiled only once.
     static BUILD_DIR: Mutex<()> = Mutex::new(());
     let _guard = BUILD_DIR.lock();
     ferry(&format!(
@@ -26,7 +27,7 @@ fn build(targets: &str) -> Outcome {
     .outcome()
 }
 
-/// The debug kernel reports nothing under any of the driver's attempts.
+/// The debug kernel reports nothing under any of the hostile driver's attempts.
 fn hostile_driver() {
     build("").expect_status(0);
     STEPS
@@ -65,6 +66,7 @@ fn rejected_code() {
     assert_eq!(errors.len(), expected_count, "{outcome}");
 }
 
+/// Adds this file's tests of `make test-debug` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "faults", [hostile_driver, rejected_code]);
 }

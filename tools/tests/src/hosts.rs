@@ -13,6 +13,7 @@ mod unsuitable;
 pub(crate) use unsuitable::plan;
 
 use crate::{runner::Plan, support::Outcome};
+// `User::Root` is the superuser, and `User::ContainerRoot` has only Docker's capabilities.
 use private::{Host, User, on_a_private_host};
 
 /// Runs `make demo`, which sets Ferry up and runs perftest. `t_typical` is a column of its results.
@@ -27,6 +28,7 @@ fn make_demo(host: &Host, user: User) -> Outcome {
 #[track_caller]
 fn build_and_run_a_sample(host: &Host, user: User) {
     host.run(user, "build_and_run_a_sample")
+        // The sample sends 2000 messages.
         .expect_stdout("verified 2000 messages");
 }
 
@@ -86,7 +88,8 @@ fn user_with_sudo(host: &Host) {
     add_a_package(host, User::Tester);
 }
 
-/// The checkout is the tester's. Root sets it up in a container, and then builds it outside too.
+/// The checkout is the tester's. The root user sets Ferry up from it in a container, and then
+/// builds it outside the container too.
 fn root_in_a_container(host: &Host) {
     host.run(User::Root, "remove_setup_tools");
     host.in_a_container(|container| {
@@ -97,8 +100,8 @@ fn root_in_a_container(host: &Host) {
         add_a_package(container, User::ContainerRoot);
     });
 
-    // With namespaces, setup has another way to enter the root directory that has its compilers. A
-    // changed source file makes setup compile again, and so use that way.
+    // With namespaces, setup has another way to enter the root file system that has its compilers.
+    // A changed source file makes setup compile again, and so use that way.
     host.run(User::Tester, "change_sources");
     make_demo(host, User::Root);
     build_and_run_a_sample(host, User::Root);
@@ -117,6 +120,7 @@ fn add_private_host_tests(plan: &mut Plan) {
     });
 }
 
+/// Adds this file's tests of `make stress PART=hosts` to `plan`, the runner's list of tests.
 pub(crate) fn stress(plan: &mut Plan) {
     if rustix::process::geteuid().is_root() {
         add_private_host_tests(plan);

@@ -3,7 +3,8 @@
 //! Ferry as its users get it: installed, packaged, beside a QEMU of their own, or as the base of
 //! their own driver.
 //!
-//! Other tests read the bundle at the same time, so `make` is told here not to write it again.
+//! Other tests read the bundle at the same time, so `make` is told here not to write the bundle
+//! again.
 //!
 //! The *bundle* is the self-contained build of Ferry that `make bundle` makes. A *run* is one
 //! `ferry run`, which boots QEMU guests and runs a command in each. The *cache* is the directory in
@@ -37,8 +38,8 @@ fn run_with_bundle(function: &str) -> Outcome {
         .succeed()
 }
 
-/// `make install` replaces an earlier install, whose first run builds nothing, and `make uninstall`
-/// leaves only the files of other programs.
+/// `make install` replaces an earlier install, the new install's first run builds nothing, and
+/// `make uninstall` leaves only the files of other programs.
 fn replaces_and_removes() {
     run_with_bundle("install_run_and_uninstall").expect_stdout("state ACTIVE");
 }
@@ -82,6 +83,7 @@ fn sets_up_without_a_checkout() {
 fn cache() {
     let cache = scratch();
     // The names have the form of the cache's entries, with an arbitrary hash.
+    // A `root-` entry is a root file system for the guests.
     let unused_root = "root-0123456789ab";
     let kernel = "kernel-fast-0123456789ab";
     let foreign = "root-of-another-program";
@@ -115,6 +117,7 @@ fn bad_input() {
     ferry("doctor")
         .env("FERRY_CACHE", "/dev/null/cache")
         .outcome()
+        // `ferry doctor` exits with 1 if the host lacks something.
         .expect_status(1)
         .expect_stdout("lacks   cannot write /dev/null/cache");
     for (arguments, status, complaint) in [
@@ -174,6 +177,7 @@ impl CustomQemu {
 
 fn roce_port_comes_up() {
     let qemu = CustomQemu::run("roce");
+    // This is the port's `state` in sysfs, where 4 is `IB_PORT_ACTIVE`.
     assert_eq!(qemu.log, "4: ACTIVE\n", "{}", qemu.outcome);
     qemu.outcome.expect_status(0);
 }
@@ -181,7 +185,7 @@ fn roce_port_comes_up() {
 /// The device works again after a hard reset of its machine, and after an orderly reboot.
 fn device_survives_reboots() {
     let qemu = CustomQemu::run("efa");
-    // The guest writes these two lines in each of its three boots.
+    // The guest writes `worked` and `booted` in each of its three boots.
     assert_eq!(qemu.log, "worked\nbooted\n".repeat(3), "{}", qemu.outcome);
 }
 
@@ -217,6 +221,7 @@ fn real_machine() {
     )));
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -234,6 +239,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make stress PART=install`.
 pub(crate) fn stress(plan: &mut Plan) {
     // The symbols of Debian's kernel are a download of more than a gigabyte.
     plan.test("stress/install/gdb", || gdb_reads_the_kernel(""));

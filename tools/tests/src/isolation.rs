@@ -42,8 +42,8 @@ const PROBE_COMMANDS: &[&str] = &["get-feature", "set-feature", "create-eq", "de
 
 /// Makes the device reply with random values.
 const GARBAGE_FAULT: &str = "admin-wild";
-/// The faults after which `ferry.ko` goes on using its admin queue.
-/// With the timeout of 1500 ms, the first delay is in time and the second is late.
+/// The faults after which `ferry.ko` goes on using its admin queue. With the timeout of 1500 ms,
+/// the delay of 300 ms is in time, and that of 2500 ms is late.
 const RECOVERABLE_FAULTS: &[&str] = &[
     "admin-fail",
     "admin-delay,ms=300",
@@ -101,7 +101,8 @@ impl Working {
     }
 }
 
-/// What works after each injection under `driver`, in as few boots as the kernel allows.
+/// What works after each injection under `driver`, in the order of `injections`. They share a boot,
+/// unless a kernel warning ends it.
 fn observe(driver: &str, injections: &[Injection]) -> Vec<Working> {
     let mut observed = Vec::new();
     while observed.len() < injections.len() {
@@ -116,7 +117,7 @@ fn observe(driver: &str, injections: &[Injection]) -> Vec<Working> {
         .arg("tools/tests/guest/isolation.sh")
         .args(batch.iter().map(Injection::spec))
         .outcome();
-        // The C driver can make ib_core warn, which ends the run. ferry.ko must not.
+        // The C driver can make ib_core warn, which ends the run. ferry.ko must cause no warning.
         let c_driver_has_warned = driver == "efa" && outcome.stderr.contains("reported a fault");
         assert!(
             outcome.status == Some(0) || c_driver_has_warned,
@@ -168,6 +169,7 @@ fn stall(options: &str, seconds: u64) {
     device.signal(Signal::STOP);
     thread::sleep(Duration::from_secs(seconds));
     device.signal(Signal::CONT);
+    // The program gets a second, which is arbitrary, to catch up.
     thread::sleep(Duration::from_secs(1));
 
     // The program then ends, and prints the longest that it had to wait, in whole seconds.
@@ -185,6 +187,7 @@ fn stall(options: &str, seconds: u64) {
     );
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("comparison/fault_isolation", || {
         let injections = [
@@ -196,8 +199,9 @@ pub(crate) fn plan(plan: &mut Plan) {
     });
 }
 
+/// Adds this file's tests of `make test-debug`.
 pub(crate) fn debug(plan: &mut Plan) {
-    // The device stalls for 7 seconds.
+    // The device stalls for an arbitrary 7 seconds.
     plan.test("faults/stall", || stall("", 7));
 }
 
@@ -214,16 +218,17 @@ fn compare_on_each_command(fault: &'static str) {
     compare_drivers(&injections);
 }
 
+/// Adds this file's tests of `make stress PART=bystander`.
 pub(crate) fn stress(plan: &mut Plan) {
     for &fault in RECOVERABLE_FAULTS.iter().chain(FATAL_FAULTS) {
         plan.test(&format!("stress/fault_isolation/{fault}"), move || {
             compare_on_each_command(fault)
         });
     }
-    // The numbers are the seconds for which the device stalls.
+    // The last argument of `stall` is the seconds for which the device stalls.
     plan.test("stress/stall/efa", || stall("", 30));
     plan.test("stress/stall/efa_trapped", || stall("--doorbell trap", 30));
     plan.test("stress/stall/roce", || stall("--device roce", 30));
-    // The C driver's admin timeout is 30 seconds.
+    // This stall stays under the C driver's admin timeout of 30 seconds.
     plan.test("stress/stall/c_driver", || stall("--driver efa", 28));
 }

@@ -41,6 +41,7 @@ fn custom_tree() {
     let release = STEPS
         .in_guests(&options, "guest_uses_ferry_and_prints_its_release")
         .succeed();
+    // Ferry is written for Linux 7, and the releases of Debian's kernels have "deb" in them.
     assert!(release.stdout.starts_with("7."), "{release}");
     assert!(
         !release.stdout.contains("deb"),
@@ -59,7 +60,8 @@ fn custom_tree_lacks_settings() {
     };
     run().expect_one_error_line(&["is not built"]);
 
-    // This is Debian's configuration without three settings, of which the run needs two.
+    // This is Debian's configuration without EROFS, Soft-iWARP and Rust. The run needs all but
+    // Rust.
     let mut config = String::new();
     for line in read(Path::new(&tree_of("debian")).join("include/config/auto.conf")).lines() {
         if !["EROFS_FS", "SIW", "_RUST="]
@@ -108,9 +110,11 @@ fn guest_that_dies_is_booted_again() {
     Outcome::of_child(run)
         .expect_status(0)
         .expect_stderr_count("booting it again", 1)
+        // Each of the two guests lists the other's device.
         .expect_stdout_count("efa_0", 2);
 }
 
+/// A guest is not booted a second time if QEMU does not know its CPU model.
 fn refused_cpu_is_not_tried_again() {
     in_guests("--cpu Z80", "true")
         .expect_status(exit::FAILED)
@@ -174,6 +178,7 @@ fn network_is_ready() {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -195,6 +200,7 @@ fn custom_tree_under_gdb() {
     ));
 }
 
+/// Adds this file's tests of `make test-debug`.
 pub(crate) fn debug(plan: &mut Plan) {
     add_tests!(plan, "kernel", [custom_tree_under_gdb]);
 }
@@ -247,7 +253,7 @@ fn median(mut times: Vec<Duration>) -> Duration {
 fn boot_time() {
     let mut debian_times = Vec::new();
     let mut fast_times = Vec::new();
-    // The kernels take turns, since a host's speed drifts.
+    // The kernels take turns, since a host's speed drifts. Nine runs of each are arbitrary.
     for _ in 0..9 {
         debian_times.push(time_of_a_run("debian"));
         fast_times.push(time_of_a_run("fast"));
@@ -258,6 +264,7 @@ fn boot_time() {
     assert!(debian <= 2 * fast);
 }
 
+/// Adds this file's tests of `make stress PART=boots`.
 pub(crate) fn stress(plan: &mut Plan) {
     plan.test("stress/kernel/300_boots", many_boots);
     add_tests!(plan, "stress/kernel", [custom_tree]);

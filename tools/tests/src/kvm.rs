@@ -36,7 +36,8 @@ fn in_outer_guest(options: &str, function: &str) -> Command {
     command
 }
 
-/// Calls the step `inner_function` in inner guests, each of which must have two CPUs under KVM.
+/// Calls the step `inner_function` in as many inner guests as `guests` says, each of which must
+/// have two CPUs under KVM.
 #[track_caller]
 fn under_kvm(guests: usize, options: &str, inner_function: &str) -> Outcome {
     in_outer_guest("", "guest_runs_inner_guests")
@@ -46,13 +47,14 @@ fn under_kvm(guests: usize, options: &str, inner_function: &str) -> Outcome {
         .expect_stdout_count("2 CPUs, Hypervisor detected: KVM\n", guests)
 }
 
-/// Here and below, the first argument of `under_kvm` is the number of inner guests.
+/// A ping-pong of 100 iterations works between two processes of one inner guest.
 fn rc_within_one_guest() {
     under_kvm(1, "--device roce", "inner_pingpong")
         .expect_status(0)
         .expect_stdout("100 iters in");
 }
 
+/// A sample sends 2000 messages between two inner guests.
 fn srd_transfer() {
     under_kvm(2, "--device efa", "inner_srd_transfer")
         .expect_status(0)
@@ -65,7 +67,8 @@ fn rc_transfer() {
         .expect_stdout("verified ");
 }
 
-/// With `--check` each doorbell traps, and so goes through KVM's emulation of instructions.
+/// With `--check` each write to a doorbell traps to the emulated device, and so goes through KVM's
+/// emulation of instructions.
 fn check_finds_the_mistake() {
     under_kvm(1, "--device efa --check", "inner_reused_buffer")
         .expect_status(exit::FINDINGS)
@@ -89,10 +92,12 @@ fn fall_back() {
         .expect_stderr("no guest starts under KVM (no init has run in time)");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "kvm", [rc_within_one_guest]);
 }
 
+/// Adds this file's tests of `make stress PART=kvm`.
 pub(crate) fn stress(plan: &mut Plan) {
     add_tests!(
         plan,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! After each test case in a guest, `guest/run.sh` checks that no RDMA object or pinned page is
-//! left. This test shows that the check can fail.
+//! left. This test shows that the leak check can fail.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -11,8 +11,9 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("leak_check.sh");
 
-/// The step prints six exit statuses. A clean case passes (0). The same case fails (1) if `rdma` or
-/// `ferry ctl`, which count the objects, fails or prints nothing. Last, a case that leaks fails.
+/// The step prints six exit statuses. A clean case passes (0). The same case fails (1) four times:
+/// `rdma` and `ferry ctl`, which count the objects, are each made to fail and then to print
+/// nothing. Last, a case that leaks fails (1).
 fn leak_check() {
     STEPS
         .in_guests("--share .", "guest_tries_the_leak_check")
@@ -22,6 +23,7 @@ fn leak_check() {
         .expect_stderr("# status leak");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "checkers", [leak_check]);
 }

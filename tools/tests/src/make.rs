@@ -42,6 +42,7 @@ fn modules_for_a_given_kernel() {
 fn unsuitable_kernel() {
     let tree = tempfile::tempdir().expect("cannot make a directory");
     let kdir = format!("KDIR={}", tree.path().display());
+    // Ferry needs Linux 7.3, so the release 6.12.0 below is wrong, and 7.3.1 is right.
     let write = |file: &str, text: &str| {
         let path = tree.path().join("include").join(file);
         fs::create_dir_all(path.parent().expect("no parent")).expect("cannot make a directory");
@@ -71,7 +72,7 @@ fn unsuitable_kernel() {
         .expect_stderr("was built by rustc 1.0")
         .expect_stderr("install linux-source-7.3, or name the kernel's source");
 
-    // Any file of a package stands in for a source archive of another version.
+    // `/usr/bin/dpkg` stands in for a source archive from a package of another version.
     write(
         "generated/package.h",
         "#define LINUX_PACKAGE_ID \" Debian 7.3.1-1\"\n",
@@ -136,6 +137,7 @@ fn unsafe_only_in_probe() {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

@@ -4,7 +4,7 @@
 //! `debian.lock` names.
 //!
 //! *Setup* is Ferry's download and build, on first use, of all that its guests need. A *root* is a
-//! Debian root directory that setup makes, and the kernel's *series* is its version, such as 7.3.
+//! Debian root file system that setup makes, and the kernel's *series* is its version, such as 7.3.
 
 mod http;
 
@@ -48,7 +48,8 @@ fn expect_advice(outcome: Outcome, texts: &[&str]) {
         .expect_stderr(ADVICE);
 }
 
-/// The kernel's packages come from each of the three places, or the error says where else to look.
+/// The kernel's packages come from a mirror, a folder or the snapshot, or the error says where else
+/// to look.
 fn kernel_origins() {
     let dir = scratch();
     let release = STEPS.run_with(&dir, "copy_kernel_packages").stdout;
@@ -109,7 +110,8 @@ fn kernel_origins() {
     expect_advice(outcome, &["has no Linux 5.1, nor has"]);
 }
 
-/// A root is made from the mirror while that has the kernel's series, and from the snapshot after.
+/// A root file system is made from the mirror while the mirror has the kernel's series, and from
+/// the snapshot afterwards.
 fn archive_of_a_root() {
     let dir = scratch();
     STEPS.run_with(&dir, "make_small_archives");
@@ -149,6 +151,7 @@ fn versions_are_printed() {
         lines.filter_map(|line| line.split_once(' ')).unzip();
 
     let lock = read("debian.lock");
+    // The packages are the last lines of the file, and start with Linux and QEMU.
     let package_lines = lock.lines().skip_while(|line| !line.starts_with("linux="));
     let locked_packages = package_lines.filter_map(|line| line.split_once('='));
     let locked_names: Vec<&str> = locked_packages.map(|(name, _)| name).collect();
@@ -191,9 +194,11 @@ fn whole_setup_from_the_snapshot() {
         .env("FERRY_SNAPSHOT", format!("http://{address}/snapshots"))
         .succeed()
         .expect_stderr("no longer has Linux 7.3; taking Debian")
+        // This is a column of perftest's results, with which the demo ends.
         .expect_stdout("t_typical");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -202,6 +207,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make stress PART=snapshot`.
 pub(crate) fn stress(plan: &mut Plan) {
     add_tests!(plan, "stress/mirrors", [whole_setup_from_the_snapshot]);
 }

@@ -9,7 +9,8 @@ use crate::{
 };
 use std::env;
 
-/// Names the source of every kernel that Ferry builds. `make test` names one that does not exist.
+/// The environment variable that names the source of every kernel that Ferry builds. `make test`
+/// sets it to a path that does not exist.
 pub(crate) const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 
 fn no_kernel_is_built() {
@@ -29,6 +30,7 @@ fn no_kernel_is_built() {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "checkers", [no_kernel_is_built]);
 }

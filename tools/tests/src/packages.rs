@@ -23,7 +23,8 @@ fn host_certificates() {
     let outcome = STEPS.run("fetch_without_and_with_trust");
     let mut events = outcome.stdout_lines();
     events.retain(|line| line.ends_with("trusted") || line.ends_with("works"));
-    // The step tries both tools after each of the first two words. Only the second try works.
+    // The step prints `untrusted` and tries both tools. It then prints `trusted`, and tries them
+    // with its server's certificate, which alone works.
     assert_eq!(
         events,
         ["untrusted", "trusted", "pip works", "cargo works"],
@@ -31,6 +32,7 @@ fn host_certificates() {
     );
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "packages", [host_certificates]);
     Suite::new("packages/servers", "--package valkey-server")
@@ -38,6 +40,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make stress PART=install`.
 pub(crate) fn stress(plan: &mut Plan) {
     Suite::new("stress/packages/servers", ALL_SERVERS)
         .files(&["guest/servers.sh"])
@@ -62,7 +65,9 @@ fn run_with_dkms_dependencies(options: &str) -> Command {
     ferry_run(&options)
 }
 
+/// Adds this file's tests of `make stress PART=dkms`.
 pub(crate) fn dkms(plan: &mut Plan) {
+    // The limits, in seconds, allow four hours for compiling the driver on an emulated CPU.
     Suite::new("stress/packages", "--memory 4G --timeout 14400")
         .set_up(build_debian_packages)
         .launcher(run_with_dkms_dependencies)

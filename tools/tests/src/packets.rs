@@ -16,7 +16,8 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("packets.sh");
 
-/// Which end of a connection Ferry's device is. Soft-RoCE is the other, and guest0 is the client.
+/// Which end of a connection Ferry's device is. Soft-RoCE is the other end, and guest0 is the
+/// client.
 #[derive(Clone, Copy)]
 enum Role {
     Client,
@@ -25,6 +26,7 @@ enum Role {
 
 /// The cases of `guest/interop.sh`, over IPv4 or IPv6.
 fn against_rxe(group: &str, role: Role, ip_version: u8) -> Suite {
+    // `--device` lists a device for each guest. `nic_guest` is the number of the one with Ferry's.
     let (role_name, devices, nic_guest) = match role {
         Role::Client => ("client", "roce,rxe", 0),
         Role::Server => ("server", "rxe,roce", 1),
@@ -43,6 +45,7 @@ fn two_machines() {
     let lines = outcome.stdout_lines();
     let expected = [
         "guest1 is 1 of 2",
+        // This is the largest RoCE MTU that fits into 1500 bytes, and 3 is `IBV_MTU_1024`.
         "active_mtu: 1024 (3)",
         "collectives verified",
     ];
@@ -62,6 +65,7 @@ fn wrong_join_key_is_refused() {
         "tools/tests/bridge.sh tools/tests/guest/wrong_join_key.sh the-key-of-another-user",
     );
     assert!(
+        // 125 is `exit::FAILED`.
         outcome.stdout.starts_with("status 125: ferry: refused: "),
         "{outcome}"
     );
@@ -84,6 +88,7 @@ fn what_is_missing_is_named() {
         .expect_stderr("not a tap interface");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -102,7 +107,7 @@ pub(crate) fn plan(plan: &mut Plan) {
             &["ibv_xsrq_pingpong", "port_counters"],
         )
         .add_to(plan);
-    // The last argument is the IP version.
+    // The last argument of `against_rxe` is the IP version.
     against_rxe("packets/rxe", Role::Client, 4)
         .without("perftest_latency")
         .cases("guest/stacking.sh", &["vlan"])
@@ -112,6 +117,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make stress PART=roce`.
 pub(crate) fn stress(plan: &mut Plan) {
     for role in [Role::Client, Role::Server] {
         for ip_version in [4, 6] {

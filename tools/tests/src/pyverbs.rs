@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("pyverbs.sh");
 
-/// How many tests `guest/pyverbs.sh` runs of the guests' rdma-core.
+/// How many tests `guest/pyverbs.sh` finds in the guests' usual rdma-core.
 const TEST_COUNT: usize = 201;
 const PASSING_ON_EFA: &str = include_str!("../pyverbs-passing.txt");
 const PASSING_ON_ROCE: &str = include_str!("../pyverbs-passing-roce.txt");
@@ -116,7 +116,8 @@ fn count_passed(statuses: &Statuses) -> usize {
         .count()
 }
 
-/// Runs the tests of the newer rdma-core in Debian's forky. None may fail.
+/// Runs the tests of the newer rdma-core in forky, the Debian release after the guests' usual one.
+/// None may fail.
 fn run_in_forky(options: &str) -> Statuses {
     let outcome = STEPS
         .in_guests(
@@ -139,7 +140,8 @@ fn run_in_forky(options: &str) -> Statuses {
     statuses
 }
 
-/// Both drivers pass the same tests, among them all for EFA that its generation has the verbs for.
+/// Both drivers pass the same tests, among them each test of EFA for which the generation `profile`
+/// has the verbs.
 fn forky_on_efa(profile: &str) {
     let statuses = under_both_drivers(|driver| {
         run_in_forky(&format!("--driver {driver} --profile {profile}"))
@@ -171,11 +173,13 @@ fn forky_on_roce() {
     );
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_list(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
     add_list(plan, "pyverbs/roce/", PASSING_ON_ROCE, "--device roce");
 }
 
+/// Adds this file's tests of `make stress PART=libraries`.
 pub(crate) fn stress(plan: &mut Plan) {
     for profile in ["efa0", "efa1", "efa2", "efa3"] {
         plan.test_alone(&format!("stress/pyverbs/forky/{profile}"), move || {

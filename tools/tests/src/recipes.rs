@@ -76,6 +76,7 @@ fn action_refuses_bad_input() {
     let runner = GithubRunner::new();
     let url = &runner.archive_url;
     let sha256 = &runner.archive_sha256;
+    // The arguments of `expect_refusal` are the URL, the SHA-256, and what the error must contain.
     runner.expect_refusal(url, &"0".repeat(64), &["SHA-256", sha256]);
     runner.expect_refusal(url, "", &["64 hexadecimal digits"]);
     runner.expect_refusal(
@@ -143,7 +144,7 @@ fn jobs_of_the_manual() {
     assert!(outcome.stdout.ends_with("\n10\n"), "{outcome}");
 }
 
-/// Calls `add`, whose tests are skipped unless the host has the two programs that the recipes take
+/// Calls `add`, whose tests are skipped unless the host has curl and zstd, which the recipes take
 /// from their CI service's image.
 fn with_curl_and_zstd(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     let is_installed = |program| Command::new(program).arg("--version").output().is_ok();
@@ -154,6 +155,7 @@ fn with_curl_and_zstd(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     with_curl_and_zstd(plan, |plan| {
         add_tests!(
@@ -164,6 +166,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     });
 }
 
+/// Adds this file's tests of `make stress PART=install`.
 pub(crate) fn stress(plan: &mut Plan) {
     with_curl_and_zstd(plan, |plan| {
         add_tests!(plan, "stress/recipes", [jobs_of_the_manual]);

@@ -27,7 +27,7 @@ use std::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("robustness.sh");
 
-/// The status of a command that SIGKILL has ended.
+/// The status of a command that SIGKILL has ended: 128 plus the signal's number.
 const STATUS_KILLED: i32 = 137;
 
 /// The launcher names the program that the OOM killer has ended, and the option that helps. The run
@@ -42,6 +42,7 @@ fn out_of_memory() {
         .stdin(endless_input)
         .outcome()
         .expect_status(STATUS_KILLED)
+        // `tail` is the program with which the step uses up the memory.
         .expect_stderr("(tail)); --memory gives")
         .expect_no_stderr("kernel log");
 }
@@ -68,7 +69,7 @@ fn kvm_that_does_not_work() {
         "{outcome}"
     );
     assert_eq!(lines[1], "ran", "{outcome}");
-    // These are the status with `--accel kvm`, and the number of mentions with `--accel tcg`.
+    // With `--accel kvm` the status is `exit::FAILED`, and with `--accel tcg` 0 lines mention KVM.
     assert!(outcome.stdout.ends_with("status 125\n0\n"), "{outcome}");
 }
 
@@ -76,12 +77,14 @@ fn kvm_that_does_not_work() {
 const QTEST_COMMANDS: [&str; 7] = [
     // A write to RAM.
     "writel 0 1",
-    // Through the PCI configuration ports, give the NIC's BAR 0 an address, and enable it.
+    // Through the PCI configuration ports, give the NIC (device 1) the address 0xe0000000 in BAR 0
+    // (offset 0x10), and enable memory access (2) in its command register (offset 4).
     "outl 0xcf8 0x80000810",
     "outl 0xcfc 0xe0000000",
     "outl 0xcf8 0x80000804",
     "outw 0xcfc 2",
-    // A write to the NIC's control register, and a read that waits for that write.
+    // A write to the NIC's control register (`DEV_CTL`, at 0x54), and a read that waits for that
+    // write.
     "writel 0xe0000054 0",
     "readl 0xe0000000",
 ];
@@ -125,6 +128,7 @@ fn ram_that_is_not_shared() {
 /// One guest fails while the other waits for it. The launcher reports the failure at once and again
 /// at the timeout, with what the other guest is waiting for.
 fn timeout_explains_itself() {
+    // `$FERRY_RANK` is the guest's number. The status 7 is arbitrary.
     let command_line = "if [ $FERRY_RANK = 1 ]; then exit 7; fi; ibv_rc_pingpong -g 1";
     in_guests("--device roce --guests 2 --timeout 1.5m", command_line)
         .expect_status(exit::TIMED_OUT)
@@ -135,9 +139,11 @@ fn timeout_explains_itself() {
         .expect_stderr("500 receives are waiting");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("robustness/interrupts", || {
-        // The arguments are the number of runs, the latest signal, and the time allowed to end.
+        // The arguments are the number of runs, the longest delay before a run's signal, and the
+        // time that a run then has to end.
         signals::interrupt_runs(8, Duration::from_secs(1), Duration::from_secs(20));
     });
     add_tests!(
@@ -154,9 +160,11 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make stress PART=command`.
 pub(crate) fn stress(plan: &mut Plan) {
     add_tests!(plan, "stress/robustness", [timeout_explains_itself]);
-    // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`.
+    // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`. So 60
+    // boots are likely to include such a boot.
     plan.test("stress/robustness/out_of_memory", || {
         for _ in 0..60 {
             out_of_memory();

@@ -5,7 +5,7 @@
 //! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
 //! boot. With `--link direct` the emulated NICs hand each other messages in memory, and with
 //! `--link packets` they exchange real RoCE packets. With `--doorbell trap`, each write to a
-//! doorbell traps to the device, which otherwise may poll for it.
+//! doorbell traps to the device, which otherwise may poll the doorbell.
 
 use crate::{efa, runner::Plan, support::Suite};
 
@@ -31,6 +31,7 @@ const REDUNDANT_PROGRAMS: &[&str] = &[
     "nvme_with_srq",
 ];
 
+/// Adds this file's tests of `make quick` to `plan`, the runner's list of tests.
 pub(crate) fn quick(plan: &mut Plan) {
     Suite::new("roce/quick", TWO_GUESTS)
         .files(&["verbs/operations.c", "guest/roce_kernel_verbs.sh"])
@@ -38,6 +39,7 @@ pub(crate) fn quick(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make test`.
 pub(crate) fn plan(plan: &mut Plan) {
     Suite::new("rxe/semantics", "--device rxe")
         .files(SEMANTICS_FILES)
@@ -62,7 +64,8 @@ fn routes_suite(name: &str, options: &str) -> Suite {
     Suite::new(name, &format!("--guests 2 --nics 2 {options}")).files(&["guest/routes.sh"])
 }
 
-/// Adds the suites that must give the same results with each value of `--link`.
+/// Adds the suites that must give the same results with each value of `--link`. Their names start
+/// with `group`.
 fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str]) {
     let suite = |name, guests| {
         Suite::new(
@@ -97,8 +100,9 @@ fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str
         .files(&["guest/stacking.sh", "guest/roce_programs.sh"])
         .only(|case| !programs_left_out.contains(&case))
         .add_to(plan);
-    // With always-fence=off a WR may overtake an earlier RDMA read, as it may under --check. Only
-    // the `unfenced` group needs that, and it shares the others' boot to save time.
+    // With always-fence=off a WR may overtake an earlier RDMA read, as it may under the checker
+    // (`ferry run --check`). Only the `unfenced` group needs that setting, and it shares a boot
+    // with `routes` and `killed` to save time.
     let unfenced = format!("--device roce --link {link} --set always-fence=off");
     routes_suite(&format!("{group}/routes"), &unfenced)
         .group(&format!("{group}/unfenced"))
@@ -111,6 +115,7 @@ fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str
         .add_to(plan);
 }
 
+/// Adds this file's tests of `make stress PART=roce`.
 pub(crate) fn stress(plan: &mut Plan) {
     // rxe takes the program's retry_cnt of 7 as infinite, so an unanswered WR never fails.
     routes_suite("stress/rxe/routes", "--device rxe")

@@ -3,7 +3,8 @@
 //! The guests' root file system: `--suite` for other Debian suites, and `--root` for a user's own
 //! directory or archive.
 //!
-//! libferry is the rdma-core provider for Ferry's RoCE device.
+//! A *root* here is always such a file system, and never the superuser. libferry is the rdma-core
+//! provider for Ferry's RoCE device.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -14,7 +15,8 @@ use std::path::Path;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("roots.sh");
 
-/// Runs a sample between two guests that have `root`. The samples check every byte that they move.
+/// Runs a sample between two guests that have `root`. The samples check every byte of their 2000
+/// messages.
 #[track_caller]
 fn expect_transfer(root: &Path, device: &str) {
     let sample = if device == "efa" {
@@ -39,6 +41,7 @@ fn archive_and_directory() {
     expect_transfer(&dir.path().join("root"), "roce");
     STEPS
         .run_with(&dir, "list_programs_and_changed_files")
+        // These are the small root's only programs. A changed file would be listed after them.
         .expect_exact_stdout("/usr/bin/ibv_devices /usr/bin/sh /usr/bin/sleep\n");
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
@@ -51,6 +54,7 @@ fn large_directory() {
         panic!("expected three lines, got {outcome}")
     };
     assert!(
+        // The files must be well over the limit of 3000.
         count_on_host.parse::<u32>().is_ok_and(|count| count > 4000),
         "{outcome}"
     );
@@ -105,6 +109,7 @@ fn archive_stays_in_the_cache() {
     let dir = scratch();
     STEPS
         .run_with(&dir, "use_escaping_archive")
+        // 125 is `exit::FAILED`, and `kept` is the text of a file that the archive tries to empty.
         .expect_exact_stdout("status 125\nkept\n");
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
@@ -118,6 +123,7 @@ fn debian_suite(suite: &str) {
         .arg(suite)
         .succeed()
         .expect_stdout("verified 2000 messages")
+        // Python's unittest prints this line if rdma-core's tests have passed.
         .expect_stderr("\nOK\n");
     ferry(&format!("exec --suite {suite} -- sh -c"))
         .arg("gcc -o /tmp/a samples/direct_transfer.c $(pkg-config --cflags --libs libferry)")
@@ -155,6 +161,7 @@ fn archive_of_bookworm() {
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -168,6 +175,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make stress PART=roots`.
 pub(crate) fn stress(plan: &mut Plan) {
     for suite in ["forky", "sid"] {
         plan.test(&format!("stress/roots/suite_{suite}"), || {

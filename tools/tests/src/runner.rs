@@ -64,7 +64,8 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// Runs a plan's jobs, the longest first. `set_name` names the file that keeps their durations.
+    /// Runs a plan's jobs, the longest first. `set_name`, the make target or the part of
+    /// `make stress`, names the file that keeps the jobs' durations.
     pub(crate) fn run(&mut self, set_name: &str, plan: Plan) {
         let mut durations = Durations::load(set_name);
         let selects_all = plan.filter().selects_all();
@@ -199,6 +200,7 @@ fn skipped_trials_of(job: &Job, reason: &'static str) -> Vec<Trial> {
     names.iter().map(skipped_trial).collect()
 }
 
+/// Has `libtest-mimic` run `trials`, on as many threads as `threads` says.
 fn run_trials(trials: Vec<Trial>, threads: usize) {
     if trials.is_empty() {
         return;

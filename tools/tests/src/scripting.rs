@@ -38,11 +38,13 @@ fn shares_variables_and_barrier() {
         .arg("--")
         .args(STEPS.argv("guest_uses_shares_variables_and_barriers"))
         .outcome()
+        // guest1 waits at a last barrier that guest0 never reaches, and so exits with 1.
         .expect_status(1)
         .expect_stderr("guest1: ferry: barrier: guest0's")
         .expect_stderr("guest1's command failed with status 1")
         .expect_exact_stdout("guest0: no newline\nguest1: no newline");
 
+    // The guests have written these lines in turns, with a barrier after each.
     assert_eq!(read(path("other/turns")), "0\n1\n2\n3\n");
     let read_only_files = fs::read_dir(path("work/fixed")).expect("cannot read a directory");
     let names: Vec<_> = read_only_files
@@ -58,6 +60,7 @@ fn client_and_server() {
     let dir = scratch();
     // `--on` takes a command line for sh.
     let call = |function| format!("exec bash -c \"$STEPS\" scripting.sh {function}");
+    // The seed is arbitrary, but `steps/check_reports.py` expects it in the reports.
     let outcome = ferry("run --timeout 15m --device roce --fail-fast --seed 9 --env STEPS")
         .env("STEPS", STEPS.code())
         .arg("--report")
@@ -112,8 +115,8 @@ fn repeat() {
     );
 }
 
-/// Two guests with four NICs each move data over one NIC at a time. `program` is a function of the
-/// steps that runs a benchmark on a NIC, and its first arguments.
+/// Two guests with four NICs each move data over one NIC at a time. `program` has the name of a
+/// step that runs a benchmark, and that step's arguments but for the last, the NIC's number.
 fn use_each_nic(options: &str, program: &[&str]) {
     STEPS
         .in_guests(
@@ -130,6 +133,7 @@ fn nics_libfabric() {
     use_each_nic("", &["fi_pingpong_on"]);
 }
 
+/// A guest can have 32 NICs, the most that `--nics` allows.
 fn maximum_nics() {
     for device in ["efa", "roce"] {
         in_guests(
@@ -141,6 +145,7 @@ fn maximum_nics() {
     }
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,
@@ -154,9 +159,12 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
 }
 
+/// Adds this file's tests of `make stress PART=command`.
 pub(crate) fn stress(plan: &mut Plan) {
     for link in ["direct", "packets"] {
         plan.test(&format!("stress/scripting/nics_ucx_{link}"), move || {
+            // The step's arguments are the program, the prefix of the devices' names, and UCX's
+            // transport.
             let program = ["ucx_perftest_on", "ucx_perftest", "ferry", "rc"];
             use_each_nic(&format!("--device roce --link {link}"), &program);
         });

@@ -3,7 +3,7 @@
 //! The host's settings for the network reach apt and cargo in the toolchain. Their passwords reach
 //! nothing else.
 //!
-//! The *toolchain* is the Debian root directory in which Ferry keeps its compilers and QEMU.
+//! The *toolchain* is the Debian root file system in which Ferry keeps its compilers and QEMU.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -13,8 +13,8 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("secrets.sh");
 
-/// A proxy's or a mirror's password is on no command line and in none of Ferry's Debian root
-/// directories, and `ferry toolchain --offline` does not get it.
+/// A proxy's or a mirror's password is on no command line and in none of Ferry's Debian root file
+/// systems, and `ferry toolchain --offline` does not get the password.
 fn passwords() {
     STEPS.run("look_for_the_password");
 }
@@ -32,6 +32,7 @@ fn cargo_configuration() {
     assert_eq!(outcome.stdout_lines(), expected);
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(plan, "make", [passwords, cargo_configuration]);
 }

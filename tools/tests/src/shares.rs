@@ -82,10 +82,12 @@ fn lost_server() {
         .expect_stderr("the virtiofsd of");
 }
 
+/// A user who is not the superuser can use a share. The script has the checks.
 fn ordinary_user() {
     on_host("tools/tests/ordinary_user.sh");
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

@@ -15,7 +15,8 @@ use crate::{
 /// Tests that may run at the same time.
 #[derive(Clone, Copy)]
 pub(crate) struct TestSet {
-    /// Names the set's file of durations, and a part in `make stress PART=name`.
+    /// Names the file that keeps how long the set's tests have taken, and a part in
+    /// `make stress PART=name`.
     pub(crate) name: &'static str,
     /// Each function adds a group of tests to a plan.
     pub(crate) groups: &'static [fn(&mut Plan)],

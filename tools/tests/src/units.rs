@@ -27,7 +27,7 @@ struct UnitTests {
 }
 
 impl UnitTests {
-    /// Records the selected tests. A run that has gone wrong in another way fails as the test
+    /// Records the selected tests. A run that has gone wrong in another way fails as a test named
     /// `run`. All names get `prefix` before them.
     fn record(self, results: &mut Results, filter: &Filter, prefix: &str, outcome: &Outcome) {
         let has_failure = self.verdicts.iter().any(|(_, verdict)| verdict.is_err());
@@ -124,7 +124,8 @@ fn parse_kunit(outcome: &Outcome, is_ours: impl Fn(&str) -> bool) -> UnitTests {
             }
         }
     }
-    // The driver's suites and the crate's are built separately, and neither may be left out.
+    // The driver's suites (`ferry_`) and the `rdma` crate's (`rdma_`) are built separately, and
+    // neither may be left out.
     let has_suite = |prefix: &str| verdicts.iter().any(|(name, _)| name.starts_with(prefix));
     UnitTests {
         is_complete: is_complete && has_suite("ferry_") && has_suite("rdma_"),

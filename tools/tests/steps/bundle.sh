@@ -5,7 +5,7 @@
 # $SCRATCH is the test's temporary directory.
 #
 # The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
-# Debian root directory in which Ferry keeps its compilers and QEMU.
+# Debian root file system in which Ferry keeps its compilers and QEMU.
 
 # unpack ARCHIVE: this uses the toolchain's tar, since the host may have no zstd.
 unpack() {
@@ -31,7 +31,8 @@ copy_with_format_999() {
 	chmod -R a+rX "$SCRATCH"
 }
 
-# demo_in_an_empty_root BUNDLE DESTINATION
+# demo_in_an_empty_root BUNDLE DESTINATION: runs the demo in a root file system that has nothing but
+# the bundle, at DESTINATION.
 demo_in_an_empty_root() {
 	local bundle=$1 destination=$2
 	cp samples/demo.sh "$SCRATCH"
@@ -75,6 +76,7 @@ other_drivers() {
 	ferry run --driver efa -- sh -c 'rdma link; readlink /sys/class/infiniband/*/device/driver'
 }
 
+# A cluster is the guests that `ferry up` leaves running until `ferry down`.
 compile_cxx_in_a_cluster() {
 	cat >devices.cpp <<-'END'
 		#include <infiniband/verbs.h>
@@ -99,7 +101,7 @@ compile_cxx_in_a_cluster() {
 }
 
 # Prints how many IP packets have been sent in the sandbox, or have had no route. Of the two lines
-# that start with "Ip:", the first names the columns of the second.
+# that start with "Ip:", the first line names the columns, and the second has their values.
 count_packets() {
 	awk '$1 == "Ip:" && !named { for (i = 2; i <= NF; i++) column[$i] = i; named = 1; next }
 		$1 == "Ip:" { print $column["OutRequests"] + $column["OutNoRoutes"] }' /proc/net/snmp

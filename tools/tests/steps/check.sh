@@ -22,12 +22,15 @@ guest_makes_a_mistake_by_seed() {
 	1) build/samples/reused_buffer ;;
 	2)
 		build/samples/reused_buffer || true
+		# The status is arbitrary. src/check.rs expects it to take precedence over the
+		# finding.
 		exit 3
 		;;
 	3)
 		# A mistake of a kind that the run does not check for.
 		cp build/tests/verbs /tmp
-		# This picks program 13 of the 100 in verbs/mistakes.c.
+		# This picks program 13 of the 100 in verbs/mistakes.c, whose mistake is of the kind
+		# region-in-use.
 		FERRY_SEED=13 /tmp/verbs mistake 100 | grep region-in-use
 		;;
 	esac

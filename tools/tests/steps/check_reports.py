@@ -21,6 +21,7 @@ def check_json(report):
     [only_round] = report["rounds"]
     assert "no receive posted" in only_round["explanation"][0]
     server, client = only_round["guests"]
+    # The server has no status, since --fail-fast has ended it.
     assert (server["name"], server["status"]) == ("guest0", None)
     assert (client["name"], client["status"]) == ("guest1", 3)
     # JSON can hold every character, so only the invalid byte is replaced.

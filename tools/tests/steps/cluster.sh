@@ -6,6 +6,8 @@
 #
 # A cluster is the guests that `ferry up` leaves running, and `on N` runs a command in guest N.
 # Status 125 means that Ferry has refused or failed, and 255 that the guest went down.
+#
+# `expect_status STATUS COMMAND...` fails unless the command exits with STATUS.
 # shellcheck disable=SC2016 # the guests expand what is in single quotes
 
 # Each step has a cluster of its own.
@@ -63,6 +65,7 @@ edit_and_run() {
 	# cat ends only once the pipe is closed, so the cluster must not keep its output open.
 	up --guests 2 --cpus 1 --share . --env A=up 2>&1 | cat
 	boot_time=$(($(nanoseconds) - start))
+	# A second `ferry up` under the same name is refused.
 	expect_status 125 up
 	best_command_time >best-time
 	# A command in a running cluster must take less than a tenth of a boot.
@@ -73,7 +76,9 @@ edit_and_run() {
 	expect_rebuilt_program true 0
 	expect_rebuilt_program false 1
 	expect_rebuilt_program true 0
+	# The command gets the variables of both `up` and `on`, and all of a long input.
 	[ "$(seq 300000 | on 1 --env B=on -- sh -c 'echo $A $B $FERRY_RANK $(wc -l)')" = "up on 1 300000" ]
+	# There is no guest 2.
 	expect_status 125 on 2 -- true
 	expect_unread_output_to_block_nothing
 
@@ -93,6 +98,7 @@ down_and_idle() {
 	expect_status 125 up --trace /no/such/dir/trace
 
 	up
+	# This is the PID in the socket's path. compgen exits with 1 once no such directory is left.
 	pid=$(cluster_socket | cut -d/ -f4 | cut -d- -f1)
 	down
 	expect_status 1 compgen -G "/tmp/ferry-$UID/$pid-*"
@@ -106,7 +112,8 @@ down_and_idle() {
 	done
 }
 
-# record_on_a_full_disk OPTION...: once the disk is full, each later command has to report that.
+# record_on_a_full_disk OPTION...: once the disk is full, each later command has to report that the
+# recording is incomplete. The last OPTION is --trace or --pcap.
 record_on_a_full_disk() {
 	local complaint='recording is incomplete: No space left on device'
 	# This must record more than a page, since the file's last page is already allocated.

@@ -12,7 +12,7 @@ guest_shows_arguments_input_and_directory() {
 	pwd >&2
 }
 
-# Each line takes two writes. The guest of rank 1 fails.
+# Each line takes two writes. guest1 fails, with the arbitrary status 7.
 guest_prints_lines_in_pieces() {
 	local device
 	device=$(ls /sys/class/infiniband)
@@ -35,7 +35,7 @@ guest_waits_for_the_restart() {
 	ibv_devinfo
 }
 
-# The run's status is 9 if the guest has compiled the program, and that has found a device.
+# The run's status is 9 if the guest has compiled the program, and the program has found a device.
 pipe_a_script_into_a_run() {
 	cat <<-'END' | build/ferry run --timeout 300
 		gcc -x c -o /tmp/a - -libverbs <<<"#include <infiniband/verbs.h>
@@ -43,7 +43,8 @@ pipe_a_script_into_a_run() {
 	END
 }
 
-# list_pci_devices LINE: asks the monitor of a QEMU that has the line of `ferry device`.
+# list_pci_devices LINE: asks the monitor of a QEMU whose arguments are LINE, as `ferry device` has
+# printed it.
 list_pci_devices() {
 	local quoted_arguments=$1
 	printf 'info pci\nquit\n' | build/ferry toolchain --writable /tmp /tmp -- sh -c \

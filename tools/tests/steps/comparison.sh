@@ -5,7 +5,7 @@
 # A function named guest_... runs in each guest.
 
 guest_describes_the_device() {
-	# This uses what the device advertises, and prints a summary of that.
+	# This uses what the device advertises, and prints a summary of those features.
 	build/tests/verbs adapt
 	ibv_devinfo -v
 	# The counters' names, without their values.

@@ -19,5 +19,6 @@ install_and_build() {
 			echo "$contents" >"$prefix/made"
 		fi
 	done
+	# This builds the test programs in the guests' root file system.
 	build/ferry toolchain --guest-root -- make -s -f tools/tests/conda/Makefile
 }

@@ -17,7 +17,8 @@ guest_tests_the_guards_of_shares() {
 	python3 -Sc 'import os; os.rename("from/file", "to/moved")'
 
 	chmod u+s to/moved || echo refused
-	# The guest's root can make its own mount writable, so it is the host that has to refuse.
+	# The guest's root user can make its own mount writable, so it is the host that has to
+	# refuse.
 	mount -o remount,rw ../fixed
 	for change in "touch new" "rm file" "chmod 777 file" "truncate -s 0 file"; do
 		# shellcheck disable=SC2086
@@ -42,7 +43,8 @@ guest_changes_another_users_files() {
 	chown 0:0 file directory
 }
 
-# run_as_root_in_another_users_home BUNDLE: prints two files, and then the owners of four.
+# run_as_root_in_another_users_home BUNDLE: prints two files, and then the owners of four. The
+# directories "roots" and "of-root" belong to the root user.
 run_as_root_in_another_users_home() {
 	local bundle=$1
 	# This name is awkward for QEMU's options and for the loader's search path.
@@ -56,7 +58,7 @@ run_as_root_in_another_users_home() {
 	chmod go= "$home" "$home/share" "$home"/*/file
 
 	cd "$home/share" || exit
-	# These are the capabilities of Docker's root that concern files and users.
+	# These are the capabilities of Docker's root user that concern files and users.
 	setpriv --bounding-set -all,+chown,+dac_override,+fowner,+kill,+setgid,+setuid \
 		../bundle/bin/ferry run --timeout 600 --cpus 1 --share . --share ../of-root --share ../fixed:ro -- \
 		bash -ec "$(as_script guest_changes_another_users_files)" </dev/null

@@ -29,9 +29,11 @@ RB_POWER_OFF=0x4321fedc
 
 call_reboot() { python3 -c "import ctypes; ctypes.CDLL(None).reboot($1)"; }
 
-# The first boot ends with a hard reset under the driver, and the second with an orderly reboot.
+# The first boot ends with a hard reset under the driver, the second boot with an orderly reboot,
+# and the third powers off.
 use_efa_and_reboot() {
 	modprobe -a ib_uverbs ferry
+	# This is an arbitrary test of tools/tests/verbs, which shows that the device moves data.
 	if /mnt/test/verbs immediate_data; then
 		echo worked >>$LOG
 	fi
@@ -53,7 +55,7 @@ wait_for_roce_port() {
 		sleep 0.1
 	done
 	echo o >/proc/sysrq-trigger
-	# No program can be loaded once the root's device is shut down.
+	# No program can be loaded once the root file system's device is shut down.
 	while :; do :; done
 }
 

@@ -32,8 +32,9 @@ guest_runs_32_ranks() {
 	if [ "$FERRY_RANK" != 0 ]; then
 		return
 	fi
-	# A rank that waits has to sleep. By yielding it would give up its guest's CPU, but not the host's.
-	# The sleep is 20 ms, and 4096 is the program's maximum size.
+	# A rank that waits has to sleep. By yielding it would give up its guest's CPU, but not the
+	# host's. The sleep is 20 ms, and 4096 is the size in bytes of the program's largest
+	# message.
 	mpirun -n 32 --mca mpi_yield_when_idle 1 \
 		--mca threads_pthreads_yield_strategy nanosleep \
 		--mca threads_pthreads_nanosleep_time 20000000 \

@@ -8,6 +8,7 @@
 
 # Stands in for the guest's `ferry`, and drops `ferry ctl fault` for admin and completion faults.
 ferry_without_injection() {
+	# In `ferry ctl fault FAULT`, $3 is the fault.
 	case ${3-} in
 	admin-* | completion-*) exit 0 ;;
 	esac
@@ -17,7 +18,7 @@ ferry_without_injection() {
 # guest_runs_cases_without_injection FILE:NAME...: prints the line in which each case complains.
 guest_runs_cases_without_injection() {
 	local test_case
-	# This directory comes before the real command's in $PATH.
+	# /usr/local/sbin comes before the real command's in $PATH.
 	{
 		echo '#!/bin/bash'
 		as_script ferry_without_injection

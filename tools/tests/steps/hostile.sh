@@ -2,10 +2,10 @@
 # shellcheck shell=bash
 #
 # The shell functions (steps) for the tests in src/hostile.rs. The modules' parameter "hole" selects
-# what the driver attempts. prelude.sh runs before each step. A function named guest_... runs in
-# each guest.
+# what the driver attempts: `enum Hole` in hostile/hostile.rs has the values. prelude.sh runs before
+# each step. A function named guest_... runs in each guest.
 
-# Attempts 1 to 6 are aimed at a kernel client.
+# attempt_with_client HOLE: the holes 1 to 6 are aimed at a kernel client, hostile_client.ko.
 attempt_with_client() {
 	local hole=$1
 	insmod rdma_hostile.ko "hole=$hole"
@@ -20,8 +20,8 @@ attempt_with_client() {
 	ip link set eth0 mtu "150$hole"
 }
 
-# The driver keeps a process's pinned page and a page of its own, and drops them at its next probe.
-# By then the device has a new IOMMU domain, which warns if they are unmapped from it.
+# With hole 7, the driver keeps a process's pinned page and a page of its own, and drops them at its
+# next probe. By then the device has a new IOMMU domain, which warns if they are unmapped from it.
 attempt_late_dma_unmap() {
 	local register_mr=$1 driver=/sys/bus/pci/drivers/rdma_hostile device
 	insmod rdma_hostile.ko hole=7

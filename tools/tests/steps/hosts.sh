@@ -13,7 +13,7 @@ apt_install() {
 	"${apt[@]}" install "$@"
 }
 
-# Setup must install these on a host that lacks them, or do without.
+# Setup must install mmdebstrap and uidmap on a host that lacks them, or do without.
 remove_setup_tools() {
 	dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' mmdebstrap uidmap 2>/dev/null |
 		sed -n 's/^installed //p' | xargs -r apt-get -qq -y remove
@@ -23,6 +23,7 @@ remove_setup_tools() {
 set_up_host_with_namespaces() {
 	remove_setup_tools
 	apt_install ca-certificates debian-archive-keyring mmdebstrap uidmap
+	# This gives the tester the usual range of subordinate ids, for user namespaces.
 	echo tester:100000:65536 | tee /etc/subuid /etc/subgid
 	mount -t tmpfs -o size=16m,mode=1777 tmpfs /tmp
 }
@@ -74,6 +75,7 @@ check_container() {
 	done
 	mount -t tmpfs tmpfs /tmp 2>&1 | grep -q 'permission denied'
 	[ ! -e /dev/kvm ]
+	# Docker's default size of /dev/shm is 64 MiB.
 	[ "$(df --block-size 1M --output=size /dev/shm | tail -n 1)" -eq 64 ]
 	[ "$(stat -c '%U %a' .)" = 'tester 700' ]
 }

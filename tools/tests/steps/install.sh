@@ -5,7 +5,7 @@
 # function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
 #
 # The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
-# Debian root directory in which Ferry keeps its compilers and QEMU. The cache is the directory in
+# Debian root file system in which Ferry keeps its compilers and QEMU. The cache is the directory in
 # which Ferry keeps what it has downloaded and built.
 
 PREFIX_DIR="${SCRATCH-}/a prefix"
@@ -77,7 +77,7 @@ use_installed_ferry() {
 	export FERRY_CACHE=$SCRATCH/cache
 	mkdir -p "$SCRATCH/my work/hello"
 	cd "$SCRATCH/my work" || exit
-	# The last check compares the installed files' times with this file's.
+	# The `find` at the end compares the installed files' times with this file's.
 	touch started
 	cp -R "$PREFIX_DIR"/share/doc/ferry/examples/{direct_transfer.c,minimal} .
 
@@ -101,13 +101,15 @@ fail_to_clean_a_busy_cache() {
 	FERRY_CACHE=$SCRATCH expect_failure flock --shared "$SCRATCH" build/ferry cache clean
 }
 
-# serve_and_boot QEMU-ARGUMENT...: runs in the toolchain, and boots with the directories /srv/root and
-# /srv/mnt. Debian's kernel has virtiofs built in, so it needs no initramfs.
+# serve_and_boot QEMU-ARGUMENT...: runs in the toolchain, and boots with the directories /srv/root,
+# the guest's root file system, and /srv/mnt. Debian's kernel has virtiofs built in, so it needs no
+# initramfs.
 serve_and_boot() {
 	local tag shares=()
 	local init='mount -t devtmpfs dev /dev; mount -t virtiofs mnt /mnt; . /mnt/test/init'
 	for tag in root mnt; do
-		# As root, virtiofsd insists on capabilities that it cannot have here. With no ids mapped it is nobody.
+		# As the root user, virtiofsd insists on capabilities that it cannot have here. With
+		# no ids mapped it is nobody, 65534.
 		unshare --user /usr/libexec/virtiofsd --sandbox none --log-level error \
 			--translate-uid map:0:65534:1 --translate-gid map:0:65534:1 \
 			--shared-dir /srv/$tag --socket-path /run/$tag &
@@ -126,7 +128,8 @@ serve_and_boot() {
 			init=/bin/sh -- -c \"$init\"" "$@" "${shares[@]}"
 }
 
-# boot_in_a_custom_qemu BUNDLE DEVICE LINE: the last argument is what `ferry device` has printed.
+# boot_in_a_custom_qemu BUNDLE DEVICE LINE: LINE is the arguments for QEMU that `ferry device` has
+# printed.
 boot_in_a_custom_qemu() {
 	local bundle=$1 device=$2 quoted_arguments=$3
 	cp build/tests/verbs "$SCRATCH"
@@ -140,7 +143,8 @@ boot_in_a_custom_qemu() {
 }
 
 guest_switches_drivers_and_reports() {
-	# ferry.ko has no PCI alias, and loading it leaves the device to the driver that has it.
+	# ferry.ko has no PCI alias, and loading it leaves the device to the C driver, which is
+	# bound to it.
 	[ -z "$(modinfo -F alias ferry)" ]
 	modprobe ferry
 	test -d /sys/bus/pci/drivers/efa/0000:*

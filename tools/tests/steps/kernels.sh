@@ -7,6 +7,7 @@
 # $FERRY_RANK is the guest's number. ferry-rsh runs a command in another guest.
 
 guest_uses_ferry_and_prints_its_release() {
+	# This is an arbitrary test of tools/tests/verbs, which shows that the device moves data.
 	build/tests/verbs immediate_data
 	test -d /sys/module/ferry
 	uname -r
@@ -25,5 +26,6 @@ guest_shows_links_and_routes() {
 		read -r state <"$file"
 		echo "$state"
 	done
+	# The file has a route's address, and then its prefix length in hexadecimal: 80 is /128.
 	grep -Ec '^fe80[0-9a-f]{28} 80 .* eth[0-9]$' /proc/net/ipv6_route
 }

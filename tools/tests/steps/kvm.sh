@@ -20,21 +20,22 @@ inner_srd_transfer() { ./srd_transfer; }
 inner_rc_transfer() { ./direct_transfer; }
 
 # The sample changes a buffer after posting it. `ferry run --check` holds the WR back for some 20 ms
-# to see that, and a nested guest can take longer to reach its next post. So the sample gets several
-# tries.
+# to see the change, and a nested guest can take longer to reach its next post. So the sample gets
+# several tries.
 inner_reused_buffer() {
 	for _ in $(seq 20); do
 		./reused_buffer
 	done
 }
 
-# inner_describe_and_call FUNCTION
+# inner_describe_and_call FUNCTION: prints the line by which src/kvm.rs knows that KVM is in use.
 inner_describe_and_call() {
 	echo "$(nproc) CPUs, $(dmesg | grep -o 'Hypervisor detected.*')"
 	"$@"
 }
 
-# guest_runs_inner_guests FERRY FUNCTION OPTION...
+# guest_runs_inner_guests FERRY FUNCTION OPTION...: has the program FERRY run the inner_ function
+# FUNCTION in guests with the options.
 guest_runs_inner_guests() {
 	local ferry=$1 function=$2
 	shift 2

@@ -6,7 +6,8 @@
 #
 # The leak check is that of guest/run.sh, which fails a test case that leaves RDMA objects behind.
 
-# print_status_of CASE SECONDS: runs a case of guest/leaks.sh, whose leak check waits for so long.
+# print_status_of CASE SECONDS: runs a case of guest/leaks.sh, and prints its exit status. The leak
+# check waits up to SECONDS for the case's objects to go.
 print_status_of() {
 	local name=$1 seconds=$2 status=0
 	WAIT_SECONDS=$seconds tools/tests/guest/run.sh "tools/tests/guest/leaks.sh:$name" >&2 || status=$?

@@ -4,8 +4,8 @@
 # The shell functions (steps) for the tests in src/mirrors.rs. prelude.sh runs before each step.
 # $SCRATCH is the test's temporary directory.
 #
-# The toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU. The cache
-# is the directory in which Ferry keeps its downloads.
+# The toolchain is the Debian root file system in which Ferry keeps its compilers and QEMU. The
+# cache is the directory in which Ferry keeps its downloads.
 
 locked_date() { sed -n 's/^date=//p' debian.lock; }
 
@@ -49,12 +49,14 @@ list_cached_files_that_contain() {
 
 remove_kbuild_package() { rm "$SCRATCH/my debs"/linux-kbuild*; }
 
+# Makes a copy of Ferry that wants a kernel which no archive has.
 copy_ferry_for_linux_5_1() {
 	cp -a scripts debian.lock build/ferry "$SCRATCH"
 	echo 5.1 >"$SCRATCH/scripts/kernel-series"
 }
 
-# make_archive NAME SERIES: an unsigned archive whose only package is the source of that kernel.
+# make_archive NAME SERIES: an unsigned archive whose only package is the source of Linux SERIES,
+# such as 7.3.
 make_archive() {
 	local dists=$SCRATCH/$1/dists series=$2
 	mkdir -p "$dists"/{trixie,trixie-backports}/main/binary-amd64

@@ -23,7 +23,7 @@ expect_failure() {
 	fi
 }
 
-# expect_status STATUS COMMAND...
+# expect_status STATUS COMMAND...: fails unless the command exits with STATUS.
 expect_status() {
 	local expected=$1 actual=0
 	shift
@@ -32,7 +32,7 @@ expect_status() {
 }
 
 # as_script FUNCTION [HELPER...]: prints a script for another bash, in a guest or a sandbox, that
-# calls the function with its arguments. The helpers are functions that the first one uses.
+# calls the function with its arguments. The helpers are functions that FUNCTION uses.
 as_script() {
 	local function=$1
 	declare -f "$@"

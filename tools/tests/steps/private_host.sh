@@ -30,7 +30,7 @@ make_testers_home() {
 # Starts in the test's directory. Afterwards nothing that a setup writes reaches the real host.
 cover_the_host() {
 	local top
-	# These two may be mounts or links into /run, which the overlays would hide.
+	# resolv.conf and hosts may be mounts or links into /run, which the overlays would hide.
 	cp -L /etc/resolv.conf /etc/hosts .
 	for top in etc usr var; do
 		mkdir -p upper/$top work/$top
@@ -39,6 +39,7 @@ cover_the_host() {
 	cp --remove-destination resolv.conf hosts /etc
 	mount -t tmpfs -o mode=755 tmpfs /run
 	mkdir -m 1777 /run/lock tmp
+	# This becomes /root, the root user's home.
 	mkdir -m 700 root
 	for top in home root tmp; do
 		mount --no-canonicalize --bind $top /$top

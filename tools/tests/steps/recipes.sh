@@ -8,7 +8,8 @@
 
 # Writes the action's download step and a small archive, and prints that archive's SHA-256.
 prepare_github_runner() {
-	# The download is the action's first `run` block. The second changes the host, and is not run.
+	# The download is the action's first `run` block. The second block changes the host, and is
+	# not run.
 	awk '/run: \|$/ { inside = 1; next } inside && !NF { exit } inside' action.yml >"$SCRATCH/step"
 	cd "$SCRATCH" || exit
 	mkdir -p temp ferry-1-x86_64/bin
@@ -27,7 +28,7 @@ print_path_and_temporary_files() {
 
 run_ferry_from_the_path() { PATH=$(cat "$SCRATCH/path") ferry; }
 
-# Runs $SCRATCH/job as root in a container would, with an empty /usr/local and /tmp.
+# Runs $SCRATCH/job as the root user of a container would, with an empty /usr/local and /tmp.
 run_job_and_count_its_test_cases() {
 	local sha256
 	mkdir "$SCRATCH"/{local,tmp,project}

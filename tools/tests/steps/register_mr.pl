@@ -5,6 +5,7 @@
 use constant { GET_CONTEXT => 0, ALLOC_PD => 3, REG_MR => 9 };
 use constant { O_RDWR => 2, ACCESS_LOCAL_WRITE => 1, MR_LENGTH => 64 };
 
+# REG_MR has the longest response: three 32-bit words.
 my $response = "\0" x 12;
 my $memory = "\0" x MR_LENGTH;
 sysopen(my $uverbs, (glob "/dev/infiniband/uverbs*")[0], O_RDWR) or die "open: $!";
@@ -17,8 +18,9 @@ sub command {
     syswrite($uverbs, $header . $arguments) or die "command $opcode: $!";
 }
 
-# The second argument is the length of the response, in 32-bit words.
+# The second argument of command() is the length of the response, in 32-bit words.
 command(GET_CONTEXT, 2, "");
 command(ALLOC_PD, 1, "");
 my $pd_handle = unpack("L", $response);
+# The fields are start, length, hca_va, pd_handle and access_flags.
 command(REG_MR, 3, pack("PQPLL", $memory, MR_LENGTH, $memory, $pd_handle, ACCESS_LOCAL_WRITE));

@@ -30,7 +30,8 @@ guest_runs_out_of_memory() {
 }
 
 # The kernel's reserve is raised over what is free, and then no program allocates. To the OOM killer
-# that is the same as an allocation that retries under GFP_NOFS, which cannot be caused at will.
+# that state is the same as an allocation that retries under GFP_NOFS, which cannot be caused at
+# will.
 guest_raises_its_reserve_over_free_memory() {
 	local kilobytes memory_hog
 	# No memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
@@ -75,12 +76,12 @@ fake_kvm_and_run() {
 }
 
 run_with_broken_kvm() {
-	# As root of a namespace, ferry would use the real root's directory for its runs.
+	# As a namespace's root user, ferry would use the real root user's directory for its runs.
 	unshare --mount --map-current-user --keep-caps bash -ec "$(as_script fake_kvm_and_run)"
 }
 
-# qemu_with_qtest LINE: becomes a QEMU that has the line of `ferry device`, and that takes commands of
-# its test protocol on standard input.
+# qemu_with_qtest LINE: becomes a QEMU whose arguments are LINE, as `ferry device` has printed it,
+# and that takes commands of its test protocol on standard input.
 qemu_with_qtest() {
 	local quoted_arguments=$1
 	exec build/ferry toolchain --writable /tmp /tmp -- sh -c \

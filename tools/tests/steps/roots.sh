@@ -4,7 +4,8 @@
 # The shell functions (steps) for the tests in src/roots.rs. prelude.sh runs before each step. A
 # function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
 #
-# A root is the guests' root file system. `ferry exec` runs a command in one, without a guest.
+# A root here is always a root file system for the guests, and never the superuser. `ferry exec`
+# runs a command in one, without a guest.
 
 # Runs in the guests' root, and lays a few of its files out in ./root as another distribution has
 # them. There is no ip, modprobe, env or bash, and the links are of the kinds that images have.
@@ -19,10 +20,12 @@ lay_out_small_root() {
 	echo 'hosts: files' >etc/nsswitch.conf
 	echo 'driver efa' >etc/libibverbs.d/efa.driver
 	cp /usr/bin/sh /usr/bin/sleep /usr/bin/ibv_devices usr/bin
-	# The libraries that the two providers need. libibverbs keeps its link, which has its version.
+	# The libraries that the providers for EFA and for Ferry's RoCE device need. libibverbs
+	# keeps its link, which has its version.
 	ldd $lib/libefa.so.1 /opt/ferry$lib/libferry.so.1 | grep -o '/.* (' | tr -d '(' | sort -u |
 		grep -v libibverbs | xargs cp -t usr/lib64 $lib/libefa.so.1
 	cp -P $lib/libibverbs.so.1* usr/lib64
+	# libibverbs loads a provider by this name, in which 34 is the version of its private ABI.
 	ln -s libefa.so.1 usr/lib64/libefa-rdmav34.so
 }
 
@@ -66,10 +69,10 @@ copy_root_with_defect() {
 		rm "$copy/bin"
 		touch "$copy/manifest.json"
 		;;
-	# This sets the ELF header's e_machine to EM_AARCH64.
+	# This sets the ELF header's e_machine, at offset 18, to EM_AARCH64, which is octal 267.
 	arm64_shell) printf '\267' | dd of="$copy/usr/bin/sh" bs=1 seek=18 conv=notrunc ;;
 	no_libibverbs) rm "$copy"/usr/lib64/libibverbs* ;;
-	# The file's name has the version of rdma-core, here 44.
+	# The library's file name has the version of rdma-core, here 44.
 	old_libibverbs)
 		mv "$copy"/usr/lib64/libibverbs.so.1.* "$copy/usr/lib64/libibverbs.so.1.14.44.0"
 		ln -sf libibverbs.so.1.14.44.0 "$copy/usr/lib64/libibverbs.so.1"

@@ -10,8 +10,8 @@
 set -e
 variants=$1
 
-# All variants post from the same few call sites, and a finding is reported once for each program
-# file. So each variant runs under a name of its own.
+# All variants post from the same few call sites, and a finding is reported once for each path of an
+# executable. So each variant runs under a name of its own.
 program=/tmp/verbs$((FERRY_SEED % variants))
 if [ ! -e /tmp/verbs ]; then
 	cp build/tests/verbs /tmp

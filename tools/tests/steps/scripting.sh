@@ -14,6 +14,7 @@ guest_uses_shares_variables_and_barriers() {
 	[ "$A|$B|${C-unset}" = "a=b c|passed|unset" ]
 	mount -o remount,rw fixed || true
 	if touch fixed/new 2>/dev/null; then
+		# The share is read-only, so this must not be reached. The status is arbitrary.
 		exit 9
 	fi
 
@@ -25,6 +26,7 @@ guest_uses_shares_variables_and_barriers() {
 		fi
 		ferry-barrier
 	done
+	# src/scripting.rs has passed --env B and --seed 5.
 	[ "$(ferry-rsh "guest$((1 - FERRY_RANK))" 'echo $B $FERRY_SEED')" = "passed 5" ]
 	# This needs Ferry's provider, although the test's shares hide /opt and /usr/local.
 	ibv_devinfo >/dev/null
@@ -50,11 +52,13 @@ guest_serves() {
 injected_faults() { ferry ctl counters --guest 0 injected_faults | cut -d' ' -f3; }
 
 guest_is_the_client() {
-	# 18515 and 7174 are the programs' default ports. The last client never ends, since the
-	# fault rnr has guest0 answer each send with an RNR NAK.
+	# 18515 and 7174 are the default ports of ibv_rc_pingpong and rping, and 2000 is an
+	# arbitrary one. The last client never ends, since the fault rnr has guest0 answer each send
+	# with an RNR NAK.
 	ferry-wait guest0:18515 ibv_rc_pingpong -g 1 -n 10 -c guest0
 	ferry-wait 0:7174 rping -c -C 1 -a guest0
 	ferry-wait guest0:2000 ibv_rc_pingpong -g 1 -p 2000 guest0 &
+	# The number is arbitrary. It shows that the send is being retried without end.
 	until [ "$(injected_faults)" -gt 1000 ]; do
 		sleep 0.2
 	done
@@ -111,7 +115,7 @@ ucx_perftest_on() {
 sent_bytes() { ferry ctl counters --guest 0 tx_bytes | cut -d' ' -f3; }
 
 # guest_uses_each_nic COMMAND...: calls the command with the number of each NIC. That NIC, and no
-# other, must send at least a megabyte.
+# other, must send at least a megabyte. Each benchmark sends 20 messages of 64 KiB.
 guest_uses_each_nic() {
 	local nic other before after
 	for nic in 0 1 2 3; do

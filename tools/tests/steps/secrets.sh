@@ -5,9 +5,10 @@
 # the mirror or the registry. prelude.sh runs before each step. $SCRATCH is the test's temporary
 # directory.
 #
-# The toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU.
+# The toolchain is the Debian root file system in which Ferry keeps its compilers and QEMU.
 
-# in_toolchain COMMAND-LINE [OPTION...]: there the password is in the file /mnt/password.
+# in_toolchain COMMAND-LINE [OPTION...]: runs the command line in the toolchain, where the password
+# is in the file /mnt/password.
 in_toolchain() {
 	local command_line=$1
 	shift
@@ -20,6 +21,7 @@ look_for_the_password() {
 	password=$(mktemp -u XXXXXXXXXXXX)
 	echo "$password" >"$SCRATCH/password"
 	export http_proxy=http://me:$password@127.0.0.1:9
+	# %40 is a URL's form of @, which must be decoded for auth.conf.
 	export FERRY_MIRROR=http://me:%40$password@127.0.0.1:9/debian
 	export APT_CONFIG=$SCRATCH/apt.conf
 	echo "Acquire::http::Proxy \"$http_proxy\";" >"$APT_CONFIG"
@@ -36,6 +38,7 @@ look_for_the_password() {
 
 	# The toolchain's files and the guests' have none of these settings either.
 	unset FERRY_MIRROR
+	# root-files is the guests' root file system.
 	for name in toolchain root-files; do
 		root=$(build/ferry path $name)
 		[ -d "$root/etc/apt" ]

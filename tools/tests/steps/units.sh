@@ -16,6 +16,7 @@ cargo_test() {
 # guest_runs_kunit DIR: loads DIR/ferry.ko, whose suites run as it loads, and prints their KTAP.
 guest_runs_kunit() {
 	local module_dir=$1
+	# This lets KUnit run all suites of the module that is loaded next.
 	printf '*' >/sys/module/kunit/parameters/filter_glob
 	rmmod ferry
 	insmod "$module_dir/ferry.ko"

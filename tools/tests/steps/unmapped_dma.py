@@ -16,5 +16,6 @@ with open(BAR, "r+b") as file:
     drivers_address = registers[READ_RESPONSE_ADDRESS_LOW]
     # The guest has RAM here, but has not mapped it for the device.
     registers[READ_RESPONSE_ADDRESS_LOW] = 0x1000
+    # The write asks for the read. Which register is read does not matter.
     registers[READ_REQUEST] = 1
     registers[READ_RESPONSE_ADDRESS_LOW] = drivers_address

@@ -20,6 +20,7 @@ hide_apt() {
 shrink_home() { mount -t tmpfs -o size=64m tmpfs home; }
 
 pretend_to_have_256_mib() {
+	# 262144 kB is 256 MiB, and there is no swap.
 	sed -E -e 's/^(Mem[A-Za-z]*: *)[0-9]+/\1262144/' -e 's/^(Swap[A-Za-z]*: *)[0-9]+/\10/' \
 		/proc/meminfo >meminfo
 	mount --bind meminfo /proc/meminfo
@@ -27,8 +28,8 @@ pretend_to_have_256_mib() {
 
 change_nothing() { :; }
 
-# make_demo_and_list_new_files RESTRICTION: the argument is one of the functions above. The status
-# is make's.
+# make_demo_and_list_new_files RESTRICTION: RESTRICTION is the name of a function of this file that
+# changes the host. The status is make's.
 make_demo_and_list_new_files() {
 	local restriction=$1 files_before status=0
 	mkdir bin home

@@ -12,10 +12,11 @@ use std::fs;
 
 /// What a round runs, and the findings that it must have after suppression.
 struct Round {
-    /// The name of a program in `verbs/check_findings.c`.
+    /// The name of a program (a *tool*) in `verbs/check_findings.c`.
     tool: &'static str,
     /// The kind of each finding, or empty if there is none.
     kind: &'static str,
+    /// How many findings there must be.
     findings: usize,
 }
 
@@ -27,7 +28,8 @@ const fn round(tool: &'static str, kind: &'static str, findings: usize) -> Round
     }
 }
 
-/// The arguments are the program, the kind of its findings, and their number.
+/// The arguments of `round` are the program, the kind of its findings, and their number. The round
+/// with seed N runs entry N.
 const ROUNDS: &[Round] = &[
     round("amid_known", "lost-message", 1),
     round("two_processes", "lost-message", 1),
@@ -39,8 +41,8 @@ const ROUNDS: &[Round] = &[
     round("old_receive", "region-in-use", 1),
     round("no_journal", "lost-message", 2),
     round("ends", "", 0),
-    // This tool leaves a process behind, which is killed at the end of its round. The second round
-    // shows that the kill causes no finding there.
+    // This tool leaves a process behind, which is killed at the end of its round. The tool's second
+    // round shows that the kill causes no finding there.
     round("lingers", "", 0),
     round("lingers", "", 0),
 ];

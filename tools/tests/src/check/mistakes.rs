@@ -21,6 +21,7 @@ const RUNS_PER_ALLOWED_MISS: usize = 20;
 fn variant_count(device: &str) -> usize {
     match device {
         "efa" => 66,
+        // The RoCE device.
         _ => 100,
     }
 }
@@ -91,6 +92,7 @@ pub(super) fn are_found(device: &str, extra_options: &[&str], runs: usize) {
     // How often each mistake was found, by its variant's line.
     let mut times_found: BTreeMap<&str, usize> = BTreeMap::new();
     let mut failures = Vec::new();
+    // Each round prints one line, and the lines and the report's rounds are in the seeds' order.
     for (seed, (line, round)) in lines.iter().zip(&report.rounds).enumerate() {
         let variant = seed % variants;
         let Some(expectation) = Expectation::parse(line, variant) else {

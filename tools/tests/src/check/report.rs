@@ -22,6 +22,7 @@ pub(super) struct Report {
 /// One run of the command under `--repeat`. Each round has the next seed.
 #[derive(Debug, Deserialize)]
 pub(super) struct Round {
+    /// The round's exit status.
     pub(super) status: Option<i32>,
 }
 
@@ -30,8 +31,8 @@ pub(super) struct Finding {
     pub(super) kind: String,
     /// The seed of the round in which the mistake was first seen.
     pub(super) seed: usize,
-    /// How often the mistake was seen. `count` and `callers` are absent if the finding is a
-    /// kernel's report.
+    /// How often the mistake was seen. `count` and `callers` are absent if the finding is a report
+    /// from a guest's kernel.
     #[serde(default)]
     pub(super) count: usize,
     #[serde(default)]

@@ -100,6 +100,7 @@ fn wrong_options() {
     }
 }
 
+/// Each request for help succeeds, and prints the given text, which is an arbitrary part of it.
 fn help() {
     for (arguments, text) in [
         ("--help", "ctl"),
@@ -112,6 +113,7 @@ fn help() {
     }
 }
 
+/// Adds this file's tests of `make quick` to `plan`, the runner's list of tests.
 pub(crate) fn quick(plan: &mut Plan) {
     add_tests!(plan, "command", [wrong_options, help]);
 }

@@ -40,8 +40,8 @@ pub(super) fn without_landlock(test: impl FnOnce() + Send) {
     });
 }
 
-/// Runs `test` as on a kernel whose Landlock has version 1. Answering the query takes a seccomp
-/// listener, so the test's programs cannot have one of their own.
+/// Runs `test` as on a kernel whose Landlock has version 1. Answering the query for that version
+/// takes a seccomp listener, so the test's programs cannot have one of their own.
 pub(super) fn with_first_landlock_abi(test: impl FnOnce() + Send) {
     on_a_new_thread(|| {
         let is_query = ScmpArgCompare::new(

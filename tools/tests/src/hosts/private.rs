@@ -46,7 +46,7 @@ const NETWORK_VARIABLES: [&str; 9] = [
     "NO_PROXY",
 ];
 
-/// The capabilities that Docker leaves to a container's root, as `setpriv` takes them.
+/// The capabilities that Docker leaves to a container's root user, as `setpriv` takes them.
 const DOCKER_CAPABILITIES: &str = "-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,\
     +mknod,+net_bind_service,+net_raw,+setfcap,+setgid,+setpcap,+setuid,+sys_chroot";
 
@@ -70,7 +70,7 @@ const CALLS_THAT_DOCKER_REFUSES: [&str; 12] = [
 #[derive(Clone, Copy)]
 pub(super) enum User {
     Root,
-    /// Root, with only Docker's capabilities.
+    /// The root user, with only Docker's capabilities.
     ContainerRoot,
     /// The ordinary user `tester`, whose home has the checkout and is closed to others.
     Tester,
@@ -103,6 +103,7 @@ pub(super) fn on_a_private_host(test: impl FnOnce(&Host) + Send) {
     let dir = TempDir::with_prefix_in("host-", "build").expect("cannot make a directory");
     PRIVATE_HOST_STEPS.run_with(&dir, "make_testers_home");
     with_private_mounts(|host| {
+        // This step mounts the overlays, and adds the user `tester`.
         let mut cover = host.command(User::Root, &PRIVATE_HOST_STEPS, "cover_the_host");
         cover.current_dir(&dir).succeed();
         test(host);
@@ -180,7 +181,7 @@ impl Host {
             .succeed()
     }
 
-    /// From here on no one can make a user namespace. Root can still make the other kinds.
+    /// From here on no one can make a user namespace. The root user can still make the other kinds.
     pub(super) fn refuse_user_namespaces(&self) {
         refuse(&[], UnshareFlags::NEWUSER).expect("cannot load the seccomp filter");
     }

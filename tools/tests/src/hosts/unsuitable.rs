@@ -25,6 +25,7 @@ fn expect_setup_to_stop(restriction: &str, texts: &[&str]) {
         .succeed();
     // The sandbox has its own mounts, and its own network, in which the mirror is a closed port.
     Command::new("timeout")
+        // The limit, in seconds, is one that only a hang reaches.
         .arg("300")
         .arg(path::absolute("tools/tests/bwrap").expect("the checkout is gone"))
         .args([
@@ -63,9 +64,11 @@ fn little_memory() {
 }
 
 fn unreachable_mirror() {
+    // In each of these tests the mirror is port 9 of the sandbox, on which nothing listens.
     expect_setup_to_stop("change_nothing", &["127.0.0.1:9/debian", "FERRY_MIRROR"]);
 }
 
+/// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
     add_tests!(
         plan,

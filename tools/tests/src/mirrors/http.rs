@@ -12,8 +12,9 @@ pub(super) const LOGIN: &str = "me:secret";
 const AUTHORIZATION: &str = "Basic bWU6c2VjcmV0";
 
 pub(super) struct Request {
-    /// Decoded, and without the leading slash.
+    /// The URL's path, decoded, and without the leading slash.
     pub(super) path: String,
+    /// Whether the request has the user and the password of `LOGIN`.
     pub(super) has_login: bool,
 }
 

@@ -27,7 +27,7 @@ use std::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A shell reports a program that a signal has ended with this plus the signal's number.
+/// A shell reports a program that a signal has ended with this value plus the signal's number.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
 /// Waits for a child, and returns its status as a shell would. A child that takes longer than
@@ -96,6 +96,7 @@ pub(super) fn interrupt_runs(runs: u64, latest_signal: Duration, limit: Duration
         let guests = random.usize(1..3);
         let context = format!("seed {seed}, at {delay:?}");
 
+        // The many repetitions keep the run going until its signal comes.
         let run = ferry_run(&format!(
             "--device {device} --guests {guests} --repeat 10000"
         ));
@@ -115,7 +116,8 @@ pub(super) fn interrupt_runs(runs: u64, latest_signal: Duration, limit: Duration
         let status = status_within(&mut child, limit, &context);
         assert_eq!(status, SIGNAL_STATUS_BASE + signal.as_raw(), "{context}");
         slowest = slowest.max(signalled_at.elapsed());
-        // A script of the setup that the launcher was running may take a moment to end by itself.
+        // A script that the launcher was running, to build what its guests need, may take a moment
+        // to end by itself.
         let time_left = limit.saturating_sub(signalled_at.elapsed());
         let is_gone = wait_until(time_left, || leftovers(launcher, &descendants).is_empty());
         assert!(
@@ -150,6 +152,7 @@ fn wait_for_output_on_either_stream(child: &Child) {
 
 /// A run whose output no one reads buffers little of it, and still ends by a signal or a timeout.
 pub(super) fn unread_output() {
+    // 64 MiB is an arbitrary limit, which a launcher that buffered all output would soon pass.
     const MAX_RESIDENT_KIB: u64 = 64 << 10;
 
     let mut timed_run = start_unread_run("--timeout 20");
@@ -215,7 +218,8 @@ pub(super) fn nohup_and_job_control() {
 
     let mut early_lines = Vec::new();
     for line in lines.by_ref().take_while(|line| line != "waiting") {
-        // This lets the socket fill up, so that the launcher's writes fail with EAGAIN.
+        // `1` is the guest's first line. The sleep lets the socket fill up, so that the launcher's
+        // writes fail with EAGAIN.
         if line == "1" {
             thread::sleep(SECOND);
         }
@@ -234,12 +238,14 @@ pub(super) fn nohup_and_job_control() {
     let _ = lines.count();
     assert_eq!(status_within(&mut child, 60 * SECOND, "after SIGCONT"), 0);
 
+    // The answer is `typed BEFORE AFTER`, with the guest's uptime before and after its read.
     let uptimes: Vec<f64> = answer
         .split(' ')
         .filter_map(|word| word.parse().ok())
         .collect();
     let wait_in_guest = uptimes[1] - uptimes[0];
     assert!(
+        // The guest must have missed the pause. Half of the pause is allowed as a margin.
         wait_in_guest < wait_on_host - PAUSE.as_secs_f64() / 2.0,
         "the guest has waited for {wait_in_guest} of the host's {wait_on_host} seconds"
     );

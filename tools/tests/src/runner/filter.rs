@@ -75,7 +75,7 @@ impl Filter {
                 Some((group, name)) if prefix.ends_with(&format!("{group}/")) => {
                     filters.push(name.into())
                 }
-                // No name has a slash, so this passes none.
+                // No name has a slash, so this filter passes no test.
                 Some(_) => filters.push(word.clone()),
             }
         }
@@ -117,6 +117,7 @@ mod tests {
 
     #[test]
     fn filter_strips_the_prefix_for_cargo() {
+        // `ost/` is the end of `host/`: a word may start in the middle of the prefix.
         let filters = filter("host/ ost/srq rping roce/verbs").filters_after("host/");
         assert_eq!(filters, ["", "srq", "rping", "roce/verbs"]);
     }

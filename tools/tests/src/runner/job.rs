@@ -30,9 +30,9 @@ impl Results {
 
 /// Which tests a job has.
 pub(super) enum Tests {
-    /// The full names. A test for which the job records no result has failed.
+    /// The tests' full names. A test for which the job records no result has failed.
     Listed(Vec<String>),
-    /// Only running the job shows them, as with KUnit. The job's name is their common prefix.
+    /// Only running the job shows its tests, as with KUnit. The job's name is their common prefix.
     Discovered,
 }
 
@@ -59,7 +59,7 @@ struct Progress {
 }
 
 pub(super) struct Job {
-    /// The job's key in `durations.txt`.
+    /// The job's key in `durations.txt`, which has how long each job is expected to take.
     pub(super) name: String,
     pub(super) tests: Tests,
     pub(super) schedule: Schedule,

@@ -26,8 +26,9 @@ pub(crate) fn ferry(arguments: &str) -> Command {
 
 /// `ferry run OPTIONS --`, to which the caller adds the guests' command.
 ///
-/// Unless `options` set them, the run gets a timeout, and the doorbell mode that the environment
-/// variable `DOORBELL` names.
+/// Unless `options` set them, the run gets a timeout, and the `--doorbell` that the environment
+/// variable `DOORBELL` names. That option says whether a write to a doorbell traps to the emulated
+/// device, or the device polls.
 pub(crate) fn ferry_run(options: &str) -> Command {
     let mut command = ferry("run");
     if !options.contains("--timeout") {

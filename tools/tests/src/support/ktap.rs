@@ -45,6 +45,7 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    /// The result of the test `name` at this level, and not in a nested report.
     pub(crate) fn result_of(&self, name: &str) -> Option<&TestResult> {
         self.results.iter().find(|result| result.name == name)
     }

@@ -38,7 +38,7 @@ pub(crate) fn source_of(file: &str) -> String {
 fn with_timeout() -> Command {
     let mut command = Command::new("timeout");
     command.arg(TIMEOUT_SECONDS);
-    // With this variable set, `make install` would build nothing.
+    // With `SUDO_USER` set, `make install` would build nothing.
     command.env_remove("SUDO_USER");
     command
 }
@@ -67,6 +67,7 @@ impl Steps {
     /// The code is passed as text, so the command also works where the checkout is out of sight: in
     /// a guest that does not mount it, or in a sandbox.
     pub(crate) fn argv(&self, function: &str) -> [String; 5] {
+        // The file's name becomes `$0`, which bash shows in its errors.
         ["bash", "-c", &self.code(), self.0, function].map(String::from)
     }
 

@@ -31,7 +31,7 @@ pub(crate) struct CTest {
 /// Asks a build of the `verbs` program for its tests. The tests of each file come in the order in
 /// which the file defines them.
 pub(crate) fn list_c_tests(program: &str) -> Vec<CTest> {
-    // The program needs the guests' libraries.
+    // The program needs the guests' libraries, so it runs in their root file system.
     let listing = ferry(&format!(
         "toolchain --offline --guest-root -- {program} --list"
     ))
@@ -105,8 +105,8 @@ pub(crate) struct Suite {
 }
 
 impl Suite {
-    /// A suite without cases, which boots with `ferry run --share . OPTIONS`. Its `name` is that of
-    /// its job, and the group of its first cases.
+    /// A suite without cases, which boots with `ferry run --share . OPTIONS`. `name` names the
+    /// suite's job, and is the group (the prefix of the tests' names) of its first cases.
     pub(crate) fn new(name: &str, options: &str) -> Self {
         Self {
             name: name.into(),
