@@ -6,8 +6,8 @@
 PHONY += rust-metadata
 .PHONY: rust-metadata
 # On x86 rustc needs a generated description of its target. Elsewhere there is nothing to generate,
-# so the first goal is a file that exists. The objects are empty and never linked, so the steps that
-# would process them are turned off.
+# so the goal in place of target.json is scripts/Makefile, which exists. The objects are empty and
+# never linked, so the steps that would process them are turned off.
 rust-metadata:
 	$(Q)$(MAKE) $(build)=scripts $(if $(CONFIG_X86),scripts/target.json,scripts/Makefile)
 	$(Q)$(MAKE) $(build)=rust OBJCOPY=true cmd_objtool= cmd_gen_objtooldep= cmd_gendwarfksyms= \

@@ -2,12 +2,13 @@
 # shellcheck shell=sh disable=SC2016,SC2154 # ./make defines the functions and the author.
 #
 # The patches that add Ferry to the kernel's source, and their messages. ./make sources this file.
-# `add PATH...` copies files from the checkout, `insert FILE PATTERN TEXT` puts TEXT before a line
-# of a kernel's file, and `commit SUBJECT` ends a patch.
+# `start_from FILE...` names the kernel's files that the patches change, `add PATH...` copies files
+# from the checkout, `insert FILE PATTERN TEXT` puts TEXT before the first line of the kernel's FILE
+# that matches PATTERN, and `commit SUBJECT` ends a patch.
 #
-# A crate's root names all of its modules, so a crate cannot be compiled until it is whole. The rdma
-# crate and the driver therefore each come layer by layer, from the lowest, and the last patch of
-# each adds it to the build.
+# A crate's root module names all of its modules, so a crate cannot be compiled until it is whole.
+# The rdma crate and the driver therefore each come layer by layer, from the lowest, and the last
+# patch of each adds it to the build.
 
 infiniband=drivers/infiniband
 rdma=$infiniband/rust

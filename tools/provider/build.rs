@@ -17,7 +17,8 @@ use std::{
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const DEFAULT_RDMA_CORE: &str = "/usr/src/rdma-core";
-/// A line with a release and its private ABI for each supported release of rdma-core.
+/// For each supported release of rdma-core, a line with its number and that of its private ABI,
+/// which is its interface for providers.
 const SUPPORTED_RELEASES: &str = include_str!("releases");
 const HELPERS: &str = "src/helpers.c";
 /// Ferry's own headers.

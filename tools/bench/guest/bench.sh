@@ -12,6 +12,7 @@ part=$1
 run_count=$2
 
 # The part "nothing" only lets the guests boot.
+# `ferry run` sets FERRY_RANK to the guest's number, and FERRY_GUESTS to the number of guests.
 if [ "$FERRY_RANK" != 0 ] || [ "$part" = nothing ]; then
 	exit 0
 fi
@@ -46,7 +47,8 @@ perftest() {
 	local command=("$@" "${device_options[@]}" --CPU-freq)
 	ferry-rsh guest1 "${command[@]}" </dev/null >/dev/null 2>&1 &
 	local server=$!
-	# With the RDMA CM there is no socket to wait for, so the client tries until the server listens.
+	# With the RDMA CM there is no socket to wait for, so the client tries until the server
+	# listens, at most 50 times.
 	for _ in $(seq 50); do
 		sleep 0.3
 		if "${command[@]}" guest1 >/tmp/perftest.out 2>&1; then
@@ -99,6 +101,7 @@ bandwidth() {
 
 # The slower a device is, the fewer iterations each of the following parts gives it.
 
+# This part and part_bandwidth serve the slower cases: rxe, siw, and RoCE v2 packets.
 part_small_messages() {
 	repeat small_messages 10000
 }
@@ -110,6 +113,7 @@ part_bandwidth() {
 	esac
 }
 
+# For Ferry's own devices. The figures whose names end in /far are for uncached data.
 part_transfers() {
 	for _ in $(seq "$run_count"); do
 		small_messages 500000
@@ -134,7 +138,7 @@ part_trapped_doorbells() {
 }
 
 # Measures the lowest possible latency between two guests, through shared memory. The argument of
-# `verbs floor` is the guest's rank.
+# `verbs floor` is the guest's number, as in FERRY_RANK.
 part_floor() {
 	ferry-rsh guest1 "$shared_verbs floor 1" </dev/null &
 	local peer=$!
@@ -150,8 +154,9 @@ rebind() {
 	echo "$nic" >"/sys/bus/pci/drivers/$driver/bind"
 }
 
-# Compares ferry.ko with the C driver. Each has one of the guest's two NICs, and they are measured
-# alternately, so that any load on the host slows both alike. Between runs they swap NICs.
+# Compares ferry.ko with efa, the kernel's C driver. Each driver has one of the guest's two NICs,
+# and they are measured alternately, so that any load on the host slows both alike. Between runs
+# they swap NICs.
 part_control() {
 	local nic_paths=(/sys/bus/pci/drivers/efa/0*)
 	local nics=("${nic_paths[@]##*/}")
@@ -159,7 +164,8 @@ part_control() {
 	local workloads=()
 	local workload index ib_device
 
-	# The times vary much, so each run takes three samples of each.
+	# The times vary much, so each run takes three samples of each workload of control.c. The
+	# workload "bytes" measures memory, and needs only one.
 	for workload in pd cq qp ah context mr4k mr2m mr1g; do
 		workloads+=("$workload" "$workload" "$workload")
 	done
@@ -180,6 +186,7 @@ part_control() {
 	done
 }
 
+# Measures the latency between two NICs while two others are busy. See neighbours.c.
 part_neighbours() {
 	repeat $verbs neighbours
 }
@@ -197,18 +204,22 @@ part_many_guests() {
 	$verbs hold 10
 }
 
+# Measures how costs grow with the number of QPs and MRs. See control.c.
 part_scale() {
 	repeat $verbs scale
 }
 
+# Measures on-demand paging against a pinned MR. See odp.c.
 part_odp() {
 	repeat $verbs odp
 }
 
+# Holds 100 idle QPs, while the host measures the device's CPU time and memory.
 part_idle() {
 	$verbs hold 100
 }
 
+# Prints the rate of writes as the figure "none", and then beside 2000 idle QPs as "many".
 part_beside_idle_qps() {
 	repeat write_rate none 200000
 	coproc $verbs hold 2000
@@ -225,8 +236,10 @@ nvme_read_rate() {
 }
 
 part_nvme() {
+	# Ferry gives guest1 this address on the guests' Ethernet.
 	local guest1_address=192.0.2.2
-	# guest1 becomes the NVMe-oF target. The 0 tells it to use no SRQ.
+	# guest1 becomes the NVMe-oF target. The 0 tells export_disk to use no SRQ. The target has
+	# the NQN "ferry", and listens on NVMe-oF's standard port, 4420.
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk 0" </dev/null >&2
 	modprobe nvme_rdma
 	nvme connect --transport rdma --traddr $guest1_address --trsvcid 4420 --nqn ferry \
@@ -261,6 +274,7 @@ part_share() {
 		for kind in shared tmpfs; do
 			cd "${dirs[$kind]}"
 			time_in_ms $kind/compile gcc -D_GNU_SOURCE -c common.c control.c neighbours.c odp.c
+			# The file has 256 MiB.
 			time_in_ms $kind/write dd if=/dev/zero of=large bs=128k count=2048 status=none
 			time_in_ms $kind/read dd if=large of=/dev/null bs=128k status=none
 			rm large

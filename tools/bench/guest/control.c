@@ -62,6 +62,7 @@ static void cycle_qp(const struct worker *)
 /* Each thread has its own GID, so that the driver cannot reuse another thread's AH. */
 static void cycle_ah(const struct worker *worker)
 {
+	/* The GID is the link-local address fe80::N, where N is the worker's index plus 1. */
 	struct ibv_ah_attr attr = {
 		.is_global = 1,
 		.port_num = PORT_NUM,
@@ -87,6 +88,7 @@ static void cycle_mr(const struct worker *worker)
 	CHECK_ZERO(ibv_dereg_mr(mr));
 }
 
+/* The numbers of cycles are arbitrary, and smaller for the slower kinds of cycle. */
 static const struct workload workloads[] = {
 	{ .name = "pd", .cycle = cycle_pd, .cycles = 800 },
 	{ .name = "cq", .cycle = cycle_cq, .cycles = 400 },
@@ -130,6 +132,7 @@ static double time_cycles(const struct workload *workload, int thread_count)
 
 	if (cycles_per_thread == 0)
 		cycles_per_thread = 1;
+	/* The main thread waits at the barrier too. */
 	pthread_barrier_init(&barrier, NULL, thread_count + 1);
 	for (int i = 0; i < thread_count; i++) {
 		workers[i].index = i;

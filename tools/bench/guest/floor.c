@@ -61,7 +61,10 @@ static char *map_shared_page(void)
 	errx(1, "the guests share no page");
 }
 
-/* Both guests call this, with @rank 0 and 1. Rank 0 prints the one-way latency in microseconds. */
+/*
+ * Both guests call this, each with its own number, 0 or 1, as @rank. Rank 0 prints the one-way
+ * latency in microseconds.
+ */
 void measure_latency_floor(int rank)
 {
 	char *page = map_shared_page();

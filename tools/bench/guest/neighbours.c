@@ -11,6 +11,7 @@
 
 /* An EFA has only one GID. */
 #define GID_INDEX 0
+/* The Q_Key and the queues' depth are arbitrary. */
 #define QKEY 1
 #define QP_DEPTH 16
 #define SEND_LENGTH 64
@@ -148,6 +149,7 @@ void measure_busy_neighbours(void)
 	struct endpoint senders[2];
 	struct endpoint writers[2];
 
+	/* The sends use NICs 0 and 1, and the RDMA writes use NICs 2 and 3. */
 	open_pair(senders, &nics[0], SEND_LENGTH);
 	open_pair(writers, &nics[2], WRITE_LENGTH);
 	printf("alone %f\n", time_sends(&senders[0], NULL));

@@ -5,7 +5,8 @@
 //! A *figure* is a quantity that is measured, such as a latency. Its full name is
 //! `MEASUREMENT/FIGURE`, such as `transfer/efa/auto/latency`, and `measurements.rs` lists the
 //! measurements. A target is for the ratio of Ferry's figure to a reference, so `AtMost(0.1)` means
-//! at most a tenth of the reference. A row is left out if one of its figures has not been measured.
+//! at most a tenth of the reference. The targets are goals that the project has set itself. A row
+//! is left out if one of its figures has not been measured.
 
 use crate::{
     figure::{
@@ -19,7 +20,7 @@ use crate::{
 
 /// With ten times as many QPs, MRs or guests, the cost of each may grow by 30%.
 const COST_AT_SCALE: Target = AtMost(1.3);
-/// The same target for a rate: 1 / 1.3.
+/// `COST_AT_SCALE` as a target for a rate: 1 / 1.3.
 const RATE_AT_SCALE: Target = AtLeast(0.77);
 /// The limits for the process of an idle device.
 const IDLE_CPU_PERCENT: f64 = 2.0;
@@ -27,8 +28,8 @@ const IDLE_MEMORY_MIB: f64 = 50.0;
 /// The limit for the time from unpacking the archive of a ready-built Ferry to the end of
 /// `samples/demo.sh`.
 const FIRST_USE_SECONDS: f64 = 60.0;
-/// Sends beside a busy NIC have a target only on a host that has a core for each of the guest's CPU,
-/// the device's polling and the device's copying.
+/// Sends beside a busy NIC have a target only on a host with three cores: one for the guest's CPU,
+/// one for the device's polling, and one for the device's copying.
 const CORES_FOR_NEIGHBOURS: usize = 3;
 
 /// An emulated device, and the targets for its small messages against the kernel's software devices.
@@ -98,7 +99,8 @@ impl Table<'_> {
         }
     }
 
-    /// Adds the row `work`, which compares Ferry's figure named `ours` with `reference`.
+    /// Adds the row `work`, which compares Ferry's figure named `ours` with `reference`. `work` is
+    /// the row's description, and `target` is for the ratio of the two figures.
     fn add(
         &mut self,
         work: &str,
@@ -214,6 +216,7 @@ impl Table<'_> {
 
     /// Adds the cost of objects under `ferry.ko`, against the kernel's C driver on the same device.
     fn control_path(&mut self) {
+        // The name of each workload in `tools/bench/guest/control.c`, and its text in the table.
         const OBJECTS: [(&str, &str); 8] = [
             ("pd", "PD"),
             ("cq", "CQ"),
@@ -229,6 +232,7 @@ impl Table<'_> {
             let c_driver = self.reference("C efa", &format!("control/efa/{figure}"));
             self.add(work, unit, &ours, c_driver, target);
         };
+        // `control.c` ends the name of each time in the number of threads: `/1` or `/8`.
         for (figure, object) in OBJECTS {
             // The time for a 1 GiB MR goes to pinning its pages, which is the same for both drivers.
             let target = AtMost(if figure == "mr1g" { 1.0 } else { 0.7 });
@@ -251,6 +255,7 @@ impl Table<'_> {
             let few = self.reference("a tenth", &format!("scale/{name}/{figure}/few"));
             self.add(&format!("{name}: {work}"), unit, &many, few, COST_AT_SCALE);
         };
+        // The numbers in these texts are those of `measure_scaling()` in `control.c`.
         compare("a QP among 4000", "µs", "qp");
         compare("memory for each of 4000 QPs", "B", "qp_bytes");
         compare("an MR among 20,000", "µs", "mr");

@@ -118,6 +118,7 @@ mod tests {
 
     #[test]
     fn a_good_median_is_only_level_while_the_range_includes_the_target() {
+        // The ratio's range is from 6 / 12 to 8 / 8, and its median is 7 / 10.
         let ratio = figure(6.0, 7.0, 8.0).divided_by(figure(8.0, 10.0, 12.0));
         assert_eq!(ratio, figure(0.5, 0.7, 1.0));
         for (target, verdict) in [

@@ -61,6 +61,7 @@ impl Build<'_> {
     /// Returns a `ferry run` of one guest, for the caller to add the guest's command to.
     fn one_guest(&self) -> Command {
         let mut command = Command::new(self.program);
+        // The timeout is in seconds, and only guards against a hang.
         command.args(["run", "--timeout", "300", "--"]);
         command
     }
@@ -113,6 +114,7 @@ pub(crate) fn archive_to_demo(recorder: &mut Recorder<'_>) -> Result<()> {
         let mut demo = Command::new(dir.path().join("bin/ferry"));
         demo.env("FERRY_CACHE", dir.path().join("cache"));
         demo.args(["run", "--accel", "tcg", "--guests", "2", "--timeout", "300"]);
+        // `--share` mounts the host's directory `samples` in the guests.
         demo.args(["--share", "samples", "--", "sh", "demo.sh"]);
         let printed = stdout_of(&mut demo)?;
         // This is a column heading of perftest's latency results.

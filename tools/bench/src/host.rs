@@ -19,6 +19,7 @@ const START_RUNS: usize = 3;
 const MIB: usize = 1 << 20;
 /// How many buffers of 1 MiB it takes to exceed the CPU's cache. `bench.sh` uses as many QPs.
 const BUFFERS_BEYOND_CACHE: usize = 128;
+/// Each copy is of 1 MiB. The number is arbitrary, and a multiple of `BUFFERS_BEYOND_CACHE`.
 const COPIES_PER_SAMPLE: usize = 6400;
 
 /// Returns the number of the host's cores that this process may use.
@@ -54,13 +55,14 @@ pub(crate) fn memcpy(recorder: &mut Recorder<'_>) -> Result<()> {
 /// Returns the seconds of a whole run of `guest_count` guests that do nothing.
 fn time_empty_run(guest_count: usize) -> Result<f64> {
     let start = Instant::now();
+    // With the argument `nothing`, the guests' script exits at once.
     let status = guests::command(&format!("--guests {guest_count}"), "nothing").status()?;
     ensure!(status.success(), "the guests ended with {status}");
     Ok(start.elapsed().as_secs_f64())
 }
 
 /// Measures a run of many guests, as the figure `many`. The figure `fair` is how long they would
-/// take if each core ran its share of them one after the other.
+/// take if each core ran its part of the guests one after the other.
 pub(crate) fn start_many_guests(recorder: &mut Recorder<'_>) -> Result<()> {
     let guests_per_core = MANY_GUESTS.div_ceil(cores());
     for _ in 0..START_RUNS {

@@ -61,11 +61,14 @@ fn roce(samples: &mut Samples) {
     in_guests(samples, "packets/roce", &over_packets, "bandwidth");
     in_guests(samples, "nvme/rxe", on_rxe, "nvme");
     in_guests(samples, "nvme/roce", on_roce, "nvme");
+    // The measurement `provider` compares on-demand paging with a pinned MR.
     in_guests(samples, "provider", "--device roce --memory 2G", "odp");
 }
 
 /// Measures the cost of creating and destroying objects, under `ferry.ko` and under the C driver.
 fn control_path(samples: &mut Samples) {
+    // The guest starts with both NICs under the C driver, and `bench.sh` then rebinds one. The
+    // largest MR has 1 GiB.
     let options = format!("--driver efa --nics 2 --memory 3G {MANY_QPS} {ANY_GID}");
     in_guests(samples, "control", &options, "control");
 }
@@ -83,6 +86,7 @@ fn scaling(samples: &mut Samples) {
         let name = format!("crowd/{device}");
         in_guests(samples, &name, &options, "beside_idle_qps");
     }
+    // The costs with 20 guests are compared with those with a tenth as many.
     for count in [2, 20] {
         let options = format!("--guests {count}");
         samples.measure(&format!("guests/{count}"), |recorder| {

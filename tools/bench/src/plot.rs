@@ -4,13 +4,14 @@
 //! and a triangle at its target.
 //!
 //! A ratio is one of Ferry's figures, such as a latency, divided by the same figure of a reference.
+//! A ratio is *level* with its target if its range includes the target.
 
 use crate::{
     figure::{Target, Verdict, rounded},
     row::Row,
 };
 
-// These are in pixels.
+// The sizes and positions in this group of constants are in pixels.
 const WIDTH: usize = 930;
 const ROW_HEIGHT: usize = 18;
 /// The top of the first row. The caption and the scale are above it.
@@ -18,6 +19,7 @@ const ROWS_TOP: usize = 50;
 const LABELS_LEFT: usize = 10;
 const RATIOS_RIGHT: usize = 370;
 const X_OF_RATIO_ONE: f64 = 580.0;
+/// The width of a factor of ten.
 const DECADE_WIDTH: f64 = 100.0;
 
 const MIN_RATIO: f64 = 0.01;

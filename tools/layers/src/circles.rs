@@ -26,6 +26,7 @@ pub(crate) fn check(imports: &[Import<'_>]) -> Vec<String> {
 
     let mut errors = Vec::new();
     for mut circle in tarjan_scc(&graph) {
+        // Each strongly connected component is a circle, unless it is a single module.
         if circle.len() == 1 {
             continue;
         }

@@ -56,6 +56,7 @@ pub(crate) fn find(krate: &Crate) -> Vec<Import<'_>> {
     for (from, module) in &krate.modules {
         for path in &module.paths {
             // A path imports both the module that it spells out and the one that defines its item.
+            // The last argument of `resolve` is the number of re-exports to follow.
             let spelled_out = resolve(krate, from, &path.segments, 0).map(Target::into_module);
             let defining =
                 resolve(krate, from, &path.segments, MAX_REEXPORTS).map(Target::into_module);
@@ -109,6 +110,7 @@ enum Lookup {
     Unknown,
 }
 
+/// Finds what `name` stands for in `module`, following at most `reexports_left` re-exports.
 fn look_up(krate: &Crate, module: &[String], name: &str, reexports_left: usize) -> Lookup {
     let child = child_path(module, name);
     if krate.modules.contains_key(&child) {

@@ -9,7 +9,7 @@ pub(crate) struct Layers {
     /// The file of the crate's root module.
     pub(crate) root_file: &'static str,
     /// The layers, from the lowest. A module may use only those of lower layers, and so not the
-    /// ones beside it. The crate's root is above all layers.
+    /// ones beside it. The crate's root module is above all layers.
     pub(crate) order: &'static [&'static [&'static str]],
 }
 
@@ -81,6 +81,7 @@ impl Layers {
             }
         }
         for import in imports {
+            // An empty path is the crate's root module, which may use every layer.
             let Some(from) = import.from.first() else {
                 continue;
             };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs the check on small crates that are written for each test.
+//! Runs the checks for circles of imports and for layers on small crates that are written for each
+//! test.
 
 use crate::layers::Layers;
 use std::fs;
@@ -16,7 +17,8 @@ fn check_files(files: &[(&str, &str)], layers: &[Layers]) -> Vec<String> {
     super::check(checkout.path(), &["src"], layers).unwrap()
 }
 
-/// Checks a crate in which `high` uses `low`, and `low` has the given source.
+/// Checks a crate in which `high` uses `low`, and `low` has the given source. Returns the errors.
+/// The root module re-exports `Exported` and `Globbed` from `high`, and defines `InRoot` itself.
 fn check_low(source: &str) -> Vec<String> {
     let root = "mod high; mod low; pub use high::Exported; pub use high::all::*; struct InRoot;";
     let high = "use crate::low::A; pub mod all { pub struct Globbed; }";

@@ -17,8 +17,8 @@ const ALLOWED: &[&str] = &[
     "BSL-1.0",
     "ISC",
     "MIT",
-    // The MPL binds only the crate's own files. Ferry does not change them, and its binary release
-    // tells where their source is.
+    // The MPL binds only the crate's own files. Ferry does not change them, and Ferry's binary
+    // release tells where the crate's source is.
     "MPL-2.0",
     "Unicode-3.0",
     "Unlicense",

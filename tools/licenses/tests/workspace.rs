@@ -86,6 +86,7 @@ fn each_linked_crate_gets_its_own_or_a_standard_licence_text() {
         .lines()
         .filter_map(|line| line.split('\t').next())
         .collect();
+    // `# NAME` is the list's heading. `for-tests` is not linked into a binary, so it is left out.
     assert_eq!(names, ["# NAME", "direct", "indirect"]);
     assert_eq!(read("crates/direct-1.0.0/LICENSE"), "the crate's own text");
     assert!(read("crates/indirect-1.0.0/LICENSE-Apache-2.0").contains("Apache License"));

@@ -124,7 +124,8 @@ pub(crate) unsafe extern "C" fn query_device_ex(
             c::ibv_cmd_query_device_any(context, input, attr, attr_size, &mut resp, &mut resp_size)
         })?;
 
-        // The kernel packs three numbers into the firmware version, and programs expect text.
+        // The kernel packs three numbers, of 32, 16 and 16 bits, into the firmware version, and
+        // programs expect text.
         let fw_ver = resp.base.fw_ver;
         let major = fw_ver >> 32;
         let minor = (fw_ver >> 16) as u16;

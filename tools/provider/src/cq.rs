@@ -3,7 +3,7 @@
 //! Completion queues (CQs): their creation, resizing, polling and arming.
 //!
 //! A CQE names its work queue by a *cookie*: a number that the CQ gives to each work queue that is
-//! [attached](CqAttachment) to it.
+//! [attached](CqAttachment) to it. An *extended poll* is one with `ibv_start_poll()`.
 
 mod extended;
 mod poller;
@@ -32,7 +32,7 @@ use ferry_abi::roce::{
 use poller::{Completion, Poller, Timestamp};
 use std::{cell::UnsafeCell, ffi::c_int};
 
-/// A completion queue. Its locks are taken in the order of the fields.
+/// A completion queue. Its locks are taken in the order `current`, `poller`, `arming`.
 #[repr(C)]
 pub(crate) struct Cq {
     verbs: UnsafeCell<c::verbs_cq>,
@@ -41,6 +41,7 @@ pub(crate) struct Cq {
     current: SpinLock<Completion>,
     poller: SpinLock<Poller>,
     arming: SpinLock<Arming>,
+    /// The number of work queues that are attached to the CQ.
     use_count: UseCount,
     /// The parent domain whose allocator provides the CQ's memory.
     parent_domain: Option<UseRef<Pd>>,

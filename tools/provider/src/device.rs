@@ -26,8 +26,8 @@ use std::{
 /// Lets a C table that holds pointers be a `static`.
 struct ReadOnly<T>(T);
 
-// SAFETY: The only values of this type are the two tables below. Neither they nor what they point
-// to is ever written.
+// SAFETY: The only values of this type are `MATCH_TABLE` and `DEVICE_OPS`. Neither they nor what
+// they point to is ever written.
 unsafe impl<T> Sync for ReadOnly<T> {}
 
 const fn match_entry(kind: u32, driver_id: u32) -> c::verbs_match_ent {
@@ -42,6 +42,8 @@ const fn match_entry(kind: u32, driver_id: u32) -> c::verbs_match_ent {
     }
 }
 
+/// Matches the devices whose driver has Ferry's ID. The sentinel ends the table, and its ID is not
+/// used.
 static MATCH_TABLE: ReadOnly<[c::verbs_match_ent; 2]> = ReadOnly([
     match_entry(c::VERBS_MATCH_DRIVER_ID, DRIVER_ID),
     match_entry(c::VERBS_MATCH_SENTINEL, 0),

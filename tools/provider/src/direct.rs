@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The *direct verbs* of `ferrydv.h` are functions that a program calls in this library itself,
-//! bypassing libibverbs. This file has the three that are not also ordinary verbs. They accept
+//! bypassing libibverbs. This file has those that are not also ordinary verbs:
+//! `ferrydv_modify_qp()`, `ferrydv_get_qp_state()` and `ferrydv_query_device()`. They accept
 //! objects of any provider, and refuse those of others with `EOPNOTSUPP`.
 //!
 //! The direct verbs that post, poll and arm are the very functions that libibverbs calls, and are

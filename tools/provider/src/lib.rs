@@ -16,8 +16,8 @@
 //!
 //! # Locks
 //!
-//! A CQ's locks are taken in the order of its fields, and an SRQ's lock after those. Polling never
-//! takes the lock of a QP's work queue; see [`wr_ids`].
+//! A CQ's locks are taken in the order of the fields of `Cq`, and an SRQ's lock after those.
+//! Polling never takes the lock of a QP's work queue; see [`wr_ids`].
 
 // The unit tests do not register the provider, so the verbs that they leave out are unused.
 #![cfg_attr(test, allow(dead_code))]

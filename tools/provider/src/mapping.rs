@@ -36,6 +36,7 @@ impl Mapping {
 
     /// Maps `size` bytes of zeroed private memory.
     pub(crate) fn anonymous(size: usize) -> Result<Self> {
+        // An anonymous mapping has no file, so its descriptor is -1 and its offset 0.
         Self::new(size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 

@@ -3,7 +3,7 @@
 //! The allocation and the lifetime of verbs objects, which C code holds pointers to.
 //!
 //! As in a C provider, each object starts with libibverbs' structure for it, so a pointer to the
-//! one is a pointer to the other.
+//! object is also a pointer to that structure.
 
 use crate::error::{EBUSY, ENOMEM, Result, ensure};
 use std::{

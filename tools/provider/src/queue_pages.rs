@@ -26,7 +26,8 @@ enum Backing {
     },
 }
 
-/// Whole pages for one or two queues. They start out zeroed, and are freed when this is dropped.
+/// Whole pages for a CQ, for an SRQ, or for both work queues of a QP. They start out zeroed, and
+/// are freed when this is dropped.
 pub(crate) struct QueuePages {
     start: *mut c_void,
     backing: Backing,
@@ -117,7 +118,8 @@ impl Drop for QueuePages {
 /// A ring's view of its [`QueuePages`].
 ///
 /// The view checks no bounds. The caller of [`QueuePages::ring_memory`] guarantees that the pages
-/// exist and hold the whole ring, and a ring accesses no word outside its layout.
+/// exist and hold the whole ring, and a ring accesses no word outside its layout. A word has 64
+/// bits.
 #[derive(Clone, Copy)]
 pub(crate) struct RingMemory(*mut u64);
 

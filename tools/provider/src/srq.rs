@@ -250,6 +250,7 @@ pub(crate) unsafe extern "C" fn modify_srq(
     attr: *mut c::ibv_srq_attr,
     attr_mask: c_int,
 ) -> c_int {
+    // `memory` is the address of the ring that the SRQ is to use from then on.
     let send_command = |memory| {
         let mut cmd = UverbsBuffer::new(RingCmd { memory });
         // SAFETY: `ibv_srq` is live, `attr` is valid, and `cmd` is passed with its size.

@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 /// The `wr_id` of each slot of a work queue, and the range of counts that are outstanding.
 ///
 /// This table is all that the posting thread and the polling thread share, and it needs no lock. So
-/// polling never waits for a post, and a program may post during an extended poll, and poll between
-/// `ibv_wr_start()` and `ibv_wr_complete()`.
+/// polling never waits for a post, and a program may post between `ibv_start_poll()` and
+/// `ibv_end_poll()`, and poll between `ibv_wr_start()` and `ibv_wr_complete()`.
 pub(crate) struct WrIds {
     layout: RingLayout,
     wr_ids: Vec<AtomicU64>,

@@ -28,7 +28,7 @@ const PROJECT_FILE: &str = "rust-project.json";
 struct Crate {
     name: &'static str,
     root_module: &'static str,
-    /// Ferry's other crates that this one uses. They come before it in [`FERRY_CRATES`].
+    /// Ferry's other crates that this one uses. They must come before this one in [`FERRY_CRATES`].
     dependencies: &'static [&'static str],
 }
 

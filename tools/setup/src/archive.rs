@@ -2,9 +2,9 @@
 
 //! Fetches packages from Debian's archive: those of the guests' kernel, and rdma-core's source.
 //!
-//! The kernel comes from backports, which keep only their newest series of Linux. So the kernel is
-//! looked for in the user's mirror or folder first, and then in Debian's snapshot archive at a date
-//! when backports had it.
+//! The kernel comes from backports, which keep only their newest series of Linux, such as 7.3. So
+//! the kernel is looked for in the user's mirror or folder of `.deb` files first, and then in
+//! Debian's snapshot archive at a date when backports had it.
 //!
 //! A cache *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. A
 //! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
@@ -72,7 +72,8 @@ fn entry_path(setup: &Setup) -> Result<PathBuf> {
 /// Calls `select` on the index of the user's mirror or folder. If a mirror lacks a package, it
 /// calls `select` again on the index of Debian's snapshot of `snapshot_date`.
 ///
-/// Returns the origin for which `select` succeeded, and the selection. apt works in `work_dir`.
+/// An index is a list of the packages on offer. Returns the origin, that is the mirror, folder or
+/// snapshot, for which `select` succeeded, and what it selected. apt works in `work_dir`.
 fn select_packages<T>(
     setup: &Setup,
     work_dir: &Path,
@@ -155,7 +156,8 @@ impl KernelPackages {
         Self::locate(setup)?.context("the kernel's packages are gone")
     }
 
-    /// Returns the name of the file in [`Self::dir`] that holds `part`.
+    /// Returns the name of the `.deb` file in [`Self::dir`] that holds `part` of the kernel, such
+    /// as its headers.
     pub(crate) fn file_name(&self, part: Part) -> Result<String> {
         let candidates = self.release.package_names(part);
         candidates

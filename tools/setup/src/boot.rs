@@ -29,7 +29,8 @@ const RELEASE: &str = "release";
 const INITRAMFS_MODULES: &str = "initramfs-modules";
 /// An erofs image of `/lib/modules`.
 const MODULES_IMAGE: &str = "modules.erofs";
-/// Debian's own modules, which a guest mounts under [`MODULES_IMAGE`]. Other kernels lack this file.
+/// An erofs image of Debian's own modules, which a guest mounts as the layer below
+/// [`MODULES_IMAGE`]. Other kernels lack this file.
 const DEBIAN_MODULES_IMAGE: &str = "debian-modules.erofs";
 /// The kernel with its symbols. Debian's kernel lacks this file, because its symbols are large.
 const SYMBOLS: &str = "vmlinux";
@@ -41,8 +42,8 @@ pub struct BootKernel {
     pub config: Config,
 }
 
-/// Fills `destination` with the modules that a guest needs to mount its root, and with their
-/// dependencies. `lib_modules` is the guests' `/lib/modules`.
+/// Fills `destination` with the modules that a guest needs to mount its root file system, and with
+/// their dependencies. `lib_modules` is the guests' `/lib/modules`.
 fn copy_initramfs_modules(
     kernel: &KernelTree<'_>,
     lib_modules: &Path,
@@ -51,7 +52,8 @@ fn copy_initramfs_modules(
     let installed = lib_modules.join(&kernel.release);
     let modules_dep = fs::read_to_string(installed.join("modules.dep"))?;
     let mut names = BOOT_MODULES.map(|module| module.name).to_vec();
-    // Only a root that is a directory needs virtiofs, so a kernel may lack that module.
+    // Only a root file system that is a directory on the host needs virtiofs, so a kernel may lack
+    // that module.
     names.push("virtiofs");
 
     let mut load_order = Vec::new();
@@ -71,6 +73,8 @@ fn copy_initramfs_modules(
     fs::create_dir(destination)?;
     for (position, file) in load_order.into_iter().enumerate() {
         let file_name = file.rsplit('/').next().unwrap_or(file);
+        // A guest loads the modules in the order of their names, so each name begins with its
+        // position.
         let copy = destination.join(format!("{position:02}-{file_name}"));
         fs::copy(modules_dir.join(file), copy)?;
     }
@@ -143,7 +147,8 @@ impl BootKernel {
             .collect()
     }
 
-    /// Returns the directory of the modules that a guest loads before it mounts its root.
+    /// Returns the directory of the modules that a guest loads before it mounts its root file
+    /// system.
     pub fn boot_modules(&self) -> PathBuf {
         self.dir.join(INITRAMFS_MODULES)
     }

@@ -85,6 +85,7 @@ pub fn write(setup: &Setup, dir: &Path) -> Result<()> {
     ensure!(!dir.exists(), "{} exists already", dir.display());
     let root = roots::default_root(setup)?;
     let libferry = provider::for_default_root(setup)?;
+    // `None` stands for no particular driver. Only a user's kernel is checked against one.
     let kernel_tree = KernelTree::prepare(setup, &Kernel::Debian, None)?;
     let kernel = BootKernel::build(&kernel_tree, &DRIVERS)?;
     let kernel_packages = KernelPackages::fetch(setup)?;

@@ -20,7 +20,7 @@ use walkdir::WalkDir;
 pub(crate) const KEY_LENGTH: usize = 12;
 const GIB: u64 = 1 << 30;
 
-/// Finishes `hash`, and returns its first digits as a key.
+/// Finishes `hash`, and returns its first `KEY_LENGTH` digits as a key.
 pub(crate) fn short_digest(hash: Sha256) -> String {
     format!("{:.KEY_LENGTH$x}", hash.finalize())
 }

@@ -25,7 +25,7 @@ use std::{
 use walkdir::WalkDir;
 
 /// An entry's name is one of these prefixes, followed by one or more keys. The first match counts,
-/// so `root-sid-` must come before `root-`.
+/// so `root-sid-` must come before `root-`. The entries `root-*` are the guests' root file systems.
 const ENTRY_PREFIXES: &[&str] = &[
     "root-forky-",
     "root-sid-",

@@ -46,6 +46,7 @@ fn examine_privileges(setup: &Setup) -> Result<Vec<Finding>> {
         "namespaces",
         "`ferry exec` runs in a guest",
     );
+    // Installing packages gives files to several users, which takes more privilege.
     let adding_packages = match Privilege::without_sudo(&tools, Users::Many) {
         Ok(_) => Finding::Ok("the privilege to add packages".into()),
         Err(reason) => Finding::Note(format!("--package needs sudo, since {reason}")),

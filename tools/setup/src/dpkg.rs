@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads Debian's control files, and dpkg's database of the packages that are installed in a root.
+//! Reads Debian's control files, and dpkg's database of the packages that are installed in a root
+//! file system.
 //!
-//! A *root* is a root file system.
+//! An argument `root` is the directory that holds such a file system.
 
 pub(crate) use deb822_fast::Paragraph;
 
@@ -31,7 +32,8 @@ impl InstalledPackage {
     fn from_paragraph(paragraph: &Paragraph) -> Option<Self> {
         let name = paragraph.get("Package")?;
         let version = paragraph.get("Version")?;
-        // The field is `NAME (VERSION)`. dpkg leaves out what equals the binary package's.
+        // The field is `NAME (VERSION)`. dpkg leaves out the name or the version if it equals the
+        // binary package's.
         let source_field = paragraph.get("Source").unwrap_or(name);
         let (source, source_version) = match source_field.split_once(" (") {
             Some((source, own_version)) => (source, own_version.trim_end_matches(')')),
@@ -102,6 +104,7 @@ pub(crate) fn owners(root: &Path, files: &BTreeSet<PathBuf>) -> Result<Vec<Strin
 mod tests {
     use super::*;
 
+    /// Parses the package `libfoo1` of version `1.0-1+b2`, with the further lines `source_fields`.
     fn parse_package(source_fields: &str) -> InstalledPackage {
         let text = format!("Package: libfoo1\nVersion: 1.0-1+b2\n{source_fields}");
         InstalledPackage::from_paragraph(&parse_control(&text).unwrap()[0]).unwrap()

@@ -24,8 +24,8 @@ use std::{
     process::Command,
 };
 
-/// Where the files of `libferry` are mounted. A guest links them into `/usr`, but the sandbox's root
-/// is read-only.
+/// Where the files of `libferry` are mounted. A guest links them into `/usr`, but the sandbox's
+/// root file system is read-only.
 const LIBFERRY_MOUNT: &str = "/opt/ferry";
 /// The environment variables with which compilers and the loader find `libferry`, each with its
 /// directory under `usr` in [`LIBFERRY_MOUNT`].
@@ -38,8 +38,10 @@ const LIBFERRY_SEARCH_PATHS: [(&str, &str); 4] = [
 /// The directories that cannot be mounted over the guests' files without breaking them.
 const SYSTEM_DIRS: [&str; 3] = ["/", "/etc", "/usr"];
 
-/// Returns a sandbox that has the guests' root, and `libferry` if that can be built for it.
+/// Returns a sandbox that has the guests' root file system, and `libferry` if that can be built for
+/// the libibverbs there.
 fn guest_root_sandbox(setup: &Setup, choice: &RootChoice<'_>) -> Result<Sandbox> {
+    // A command may have no use for `libferry`, so a failure to build it is not an error.
     let needs_libferry = false;
     let files = GuestFiles::prepare(setup, choice, needs_libferry)?;
     let mut sandbox = setup.sandbox(&files.root_dir(setup)?)?.env("PATH", PATH);
@@ -103,15 +105,16 @@ pub fn on_host(
 /// checkout at `/src`.
 #[derive(Default)]
 pub struct BuildCommand<'a> {
-    /// Whether to use the compilers and libraries of the guests' root, and not the toolchain's.
+    /// Whether to use the compilers and libraries of the guests' root file system, and not the
+    /// toolchain's.
     pub in_guest_root: bool,
-    /// Debian packages to add to the guests' root.
+    /// Debian packages to add to the guests' root file system.
     pub packages: &'a [String],
     /// Whether the command is kept from the network, and from the host's settings for it.
     pub is_offline: bool,
     /// Read-only mounts, as pairs: a path on the host, and then its mount point.
     pub read_only: &'a [PathBuf],
-    /// Writable mounts, as pairs of the same kind.
+    /// Writable mounts, as pairs: a path on the host, and then its mount point.
     pub writable: &'a [PathBuf],
     /// The command's working directory in the sandbox. The default is `/src`.
     pub directory: Option<&'a Path>,

@@ -68,7 +68,7 @@ fn unpack_modules(setup: &Setup, image: &Path) -> Result<PathBuf> {
 }
 
 /// Replaces this process by a gdb that is attached to guest number `guest`, and returns only on
-/// failure.
+/// failure. The `u8`, a subcommand's exit status, is therefore never returned.
 ///
 /// `pid` is the process id of the run, if the user has given one. `arguments` are passed to gdb.
 pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsString]) -> Result<u8> {
@@ -90,6 +90,7 @@ pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsStri
     // gdb gets the guest's modules, so that it can load their symbols. A guest stacks them in
     // layers. The upper layer is all of /lib/modules/RELEASE. Debian's kernel has a lower layer
     // too, which fills the subdirectory `kernel`.
+    // `module_images` lists the upper layer first, and so does `layer_dirs`.
     let layer_dirs = [PathBuf::from(&release), Path::new(&release).join("kernel")];
     for (image, dir) in kernel.module_images().iter().zip(layer_dirs) {
         let layer = unpack_modules(setup, image)?;

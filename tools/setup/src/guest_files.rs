@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The guests' userspace, as `--suite`, `--package` and `--root` choose it: a root file system, and a
-//! `libferry` that the root's libibverbs can load.
+//! `libferry` that the libibverbs in it can load.
 //!
 //! `libferry` is the libibverbs provider of Ferry's RoCE device. A cache *entry* is a directory in
 //! Ferry's cache, which is `~/.cache/ferry` by default.
@@ -18,12 +18,12 @@ use anyhow::{Context, Result};
 use ferry_protocol::wire::DEBIAN_LIBIBVERBS;
 use std::path::{Path, PathBuf};
 
-/// The options that choose the guests' root.
+/// The options that choose the guests' root file system.
 #[derive(Default)]
 pub struct RootChoice<'a> {
     /// The release of Debian.
     pub suite: Suite,
-    /// Debian packages to add to the root.
+    /// Debian packages to add to the root file system.
     pub packages: &'a [String],
     /// A directory or tar archive of the user's, which takes the place of Debian.
     pub path: Option<&'a Path>,
@@ -41,12 +41,14 @@ pub enum GuestRoot {
 pub struct GuestFiles {
     /// The root file system.
     pub root: GuestRoot,
-    /// The name of the cache entry of a root that is an image. It is empty for a directory.
+    /// The name of the cache entry of a root file system that is an image. The name is empty for a
+    /// directory.
     cache_entry: String,
-    /// Two directories in the root: that of libibverbs, and then that of its `.driver` files.
+    /// Two directories in the root file system: that of libibverbs, and then that of its `.driver`
+    /// files.
     pub libibverbs: [PathBuf; 2],
     /// A directory with `libferry`, its headers and its manual pages, laid out as they are
-    /// installed. It is `None` if `libferry` cannot be built for this root.
+    /// installed. It is `None` if `libferry` cannot be built for this root file system.
     pub provider: Option<PathBuf>,
 }
 
@@ -95,6 +97,7 @@ impl GuestFiles {
         }
 
         let libibverbs = user_root::check(&root_dir).with_context(option)?;
+        // A user's files have no source of rdma-core, so `None` has it fetched.
         let provider = try_build_libferry(setup, &libibverbs, None, needs_libferry)?;
         Ok(Self {
             root,
@@ -106,6 +109,7 @@ impl GuestFiles {
 
     fn of_debian(setup: &Setup, choice: &RootChoice<'_>, needs_libferry: bool) -> Result<Self> {
         let base = roots::of_suite(setup, choice.suite)?;
+        // Trixie, Debian 13, is the default suite.
         let provider = if choice.suite == Suite::Trixie {
             Some(provider::for_default_root(setup)?)
         } else {
@@ -123,7 +127,8 @@ impl GuestFiles {
         })
     }
 
-    /// Returns the root as a directory, for a sandbox on the host. An image is unpacked at first use.
+    /// Returns the root file system as a directory, for a sandbox on the host. An image is unpacked
+    /// at first use.
     pub(crate) fn root_dir(&self, setup: &Setup) -> Result<PathBuf> {
         match &self.root {
             GuestRoot::Directory(path) => Ok(path.clone()),

@@ -26,17 +26,20 @@ pub(crate) const UNSHARE: &str = "usr/bin/unshare";
 /// What becomes of the owners of files when an erofs image is made or unpacked.
 #[derive(Clone, Copy)]
 pub(crate) enum Owners {
-    /// Each file keeps its owner. Unpacking in this way takes root, at least of a user namespace.
+    /// Each file keeps its owner. Unpacking in this way takes the superuser, at least of a user
+    /// namespace.
     Preserve,
-    /// All files belong to root in an image, and to the calling user when they are unpacked.
+    /// All files belong to the superuser in an image, and to the calling user when they are
+    /// unpacked.
     Discard,
 }
 
-/// A directory with the programs, laid out as a Debian root: a checkout's toolchain, or a bundle's
-/// `lib/ferry/host`.
+/// A directory with the programs, laid out as a Debian root file system: a checkout's toolchain, or
+/// a bundle's `lib/ferry/host`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HostTools {
-    /// This is an `OsString` because serde refuses a `PathBuf` that is not UTF-8.
+    /// The directory's path. It is an `OsString` because serde refuses a `PathBuf` that is not
+    /// UTF-8.
     prefix: OsString,
 }
 

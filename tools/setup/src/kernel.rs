@@ -3,7 +3,8 @@
 //! The guests' kernel, as something to build modules against.
 //!
 //! It is Debian's binary kernel (`debian`), one that Ferry builds from source and keeps in the cache
-//! (`cached`), or one that the user has built (`user`). Each of them becomes a [`KernelTree`].
+//! (`cached`), or one that the user has built (`user`). Each of those three modules makes a
+//! [`KernelTree`].
 //!
 //! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
 //! a command on the host with such a directory as its `/`. A cache *entry* is a directory in

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds the libibverbs of a root: its file, its release of rdma-core, and where it looks for
-//! providers.
+//! Finds the libibverbs of a root file system: its file, its release of rdma-core, and where it
+//! looks for providers.
 //!
 //! A provider uses a private ABI of libibverbs, so `libferry` is built for each release.
 //!
-//! A *root* is a root file system. `libferry` is the libibverbs provider of Ferry's RoCE device.
+//! An argument `root` is the directory that holds the root file system. `libferry` is the
+//! libibverbs provider of Ferry's RoCE device.
 
 use crate::{cache_entry::name_of, root_file::RootFile};
 use anyhow::{Context, Result};
@@ -28,15 +29,15 @@ const DEFAULT_CONFIG_DIR: &str = "/etc/libibverbs.d";
 /// Apart from comments, each line begins with a release of rdma-core that `libferry` supports.
 const SUPPORTED_RELEASES: &str = include_str!("../../provider/releases");
 
-/// The libibverbs of a root.
+/// The libibverbs of a root file system.
 pub(crate) struct Libibverbs {
     /// The library's path on the host.
     pub(crate) host_path: PathBuf,
     /// The release of rdma-core, such as 56, if the library's name gives it.
     pub(crate) release: Option<u32>,
-    /// The library's directory in the root.
+    /// The library's directory in the root file system.
     pub(crate) library_dir: PathBuf,
-    /// The directory in the root whose `.driver` files name the providers to load.
+    /// The directory in the root file system whose `.driver` files name the providers to load.
     pub(crate) config_dir: PathBuf,
 }
 

@@ -20,9 +20,9 @@ pub(crate) const NAME: &str = "manifest";
 pub(crate) const HOST_TOOLS: &str = "host";
 /// The guests' kernel and its modules.
 pub(crate) const KERNEL: &str = "kernel";
-/// `libferry` for the guests' root.
+/// `libferry`, the RoCE device's libibverbs provider, for the guests.
 pub(crate) const PROVIDER: &str = "provider";
-/// The guests' root. The image has the same name in a root's cache entry.
+/// The guests' root file system. Such an image has the same name in a cache entry.
 pub(crate) const ROOT_IMAGE: &str = "root.erofs";
 /// The parts of Ferry's source from which a bundle builds what it does not have ready.
 pub(crate) const SOURCES: &str = "source";
@@ -45,7 +45,7 @@ pub(crate) struct Manifest {
     pub(crate) date: String,
     /// The packages of the toolchain that built the bundle, and that its host programs come from.
     pub(crate) toolchain: Versions,
-    /// The packages in the guests' root.
+    /// The packages in the guests' root file system.
     pub(crate) guests: Versions,
 }
 

@@ -28,7 +28,8 @@ pub(crate) const FERRY_SOURCES: &[&str] = &[
     "scripts/check_abi.rs",
     "tools/tests/kernel",
 ];
-/// About how many lines make prints while it builds [`FERRY_SOURCES`].
+/// About how many lines make prints while it builds [`FERRY_SOURCES`]. Only the progress report
+/// uses the number.
 const FERRY_BUILD_LINES: usize = 28;
 /// The source of the module that works around a race in QEMU's emulation of several CPUs.
 const RETRANSLATE_SOURCE: &str = "tools/retranslate";
@@ -60,7 +61,7 @@ struct ModuleOutput {
     key: String,
 }
 
-/// All out-of-tree modules that the guests of one run have.
+/// All out-of-tree modules that the guests of one `ferry run` have.
 pub(crate) struct ModuleSet {
     /// A name for this combination of modules, such as `boot-ferry-efa`.
     pub(crate) name: String,
@@ -187,6 +188,7 @@ impl KernelTree<'_> {
         let mut name = String::from("boot");
         let mut outputs = Vec::new();
         if self.needs_ferry_module(drivers) {
+            // The setting adds the sample client and the test modules.
             outputs.push(self.build_ferry(FERRY_DRIVER, "CONFIG_FERRY_CLIENTS=m")?);
             name += "-ferry";
         }

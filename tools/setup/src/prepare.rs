@@ -31,7 +31,7 @@ pub enum Place {
     RootFiles,
 }
 
-/// Returns the path of `place`. A missing toolchain or root is made first.
+/// Returns the path of `place`. A missing toolchain or root file system is made first.
 pub fn path(setup: &Setup, place: Place) -> Result<PathBuf> {
     match place {
         Place::Cache => setup.cache_path(),
@@ -60,7 +60,7 @@ pub fn kbuild(setup: &Setup, kernel: &Kernel, arguments: &[String]) -> Result<()
     Ok(())
 }
 
-/// Builds all that a run needs with the default root, `kernel` and `driver`.
+/// Builds all that a run needs with the default root file system, `kernel` and `driver`.
 pub fn run_parts(setup: &Setup, kernel: &Kernel, driver: &str) -> Result<()> {
     let needs_libferry = true;
     GuestFiles::prepare(setup, &RootChoice::default(), needs_libferry)?;

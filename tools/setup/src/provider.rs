@@ -2,9 +2,9 @@
 
 //! Builds `libferry`, the RoCE device's libibverbs provider, for the guests' release of rdma-core.
 //!
-//! A *root* is a root file system. A *bundle* is a ready-built copy of Ferry, as opposed to a
-//! checkout of its source. A cache *entry* is a directory in Ferry's cache, which is
-//! `~/.cache/ferry` by default.
+//! The *default root* is the root file system that the guests have by default, Debian 13. A
+//! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. A cache *entry*
+//! is a directory in Ferry's cache, which is `~/.cache/ferry` by default.
 
 use crate::{
     archive,
@@ -21,8 +21,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Where each of Ferry's Debian roots has the source of its rdma-core. A provider is built against
-/// headers that rdma-core does not install.
+/// Where each of Ferry's Debian root file systems has the source of its rdma-core. A provider is
+/// built against headers that rdma-core does not install.
 pub(crate) const RDMA_CORE_SOURCE: &str = "usr/src/rdma-core";
 
 /// The files and directories from which `libferry` is built and installed.
@@ -101,7 +101,7 @@ fn default_release(setup: &Setup) -> Result<Option<u32>> {
         let root_dir = roots::default_root(setup)?.unpacked(setup)?;
         return Ok(Libibverbs::find(&root_dir)?.release);
     };
-    // The package's version is such as 56.1-1.
+    // The release is the first number of the package's version, such as 56 in 56.1-1.
     let version = bundle.manifest.guests.get("libibverbs1");
     Ok(version.and_then(|version| version.split('.').next()?.parse().ok()))
 }

@@ -11,10 +11,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// No more than this many bytes of a file are read: 64 MiB.
+/// No more than this many bytes of a file are read: 64 MiB. The limit is arbitrary, and guards
+/// against a huge file.
 const MAX_LENGTH: u64 = 64 << 20;
 
-/// A regular file of a root.
+/// A regular file of a root file system.
 pub(crate) struct RootFile {
     /// The file's path on the host, with all links resolved.
     pub(crate) host_path: PathBuf,

@@ -2,8 +2,8 @@
 
 //! A root file system as an erofs image.
 //!
-//! Roots are kept as images because an image records the owners and modes of its files, even though
-//! an unprivileged user owns the image itself.
+//! Root file systems, or *roots*, are kept as images because an image records the owners and modes
+//! of its files, even though an unprivileged user owns the image itself.
 //!
 //! A cache *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. A
 //! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' Debian roots: one for each suite, and one for each set of packages added to a suite.
+//! The guests' Debian root file systems: one for each suite, or release of Debian, and one for each
+//! set of packages added to a suite.
 //!
-//! A *root* is a root file system. A cache *entry* is a directory in Ferry's cache, which is
-//! `~/.cache/ferry` by default. A *bundle* is a ready-built copy of Ferry, as opposed to a checkout
-//! of its source.
+//! Here a *root* is always a root file system, and never the superuser. A cache *entry* is a
+//! directory in Ferry's cache, which is `~/.cache/ferry` by default. A *bundle* is a ready-built
+//! copy of Ferry, as opposed to a checkout of its source.
 
 use crate::{
     cache_entry::{ensure_free_space, key, key_of_files},
@@ -24,7 +25,7 @@ const PACKAGE_LIST: &str = "scripts/packages/guests.txt";
 const BOOTSTRAP_SCRIPT: &str = "scripts/make-guest-root";
 /// The disk space for a root while it is bootstrapped, and for its image.
 const GIB_TO_BOOTSTRAP: u64 = 3;
-/// About how many lines mmdebstrap prints.
+/// About how many lines mmdebstrap prints. Only the progress report uses the number.
 const BOOTSTRAP_LINES: usize = 17;
 const OUTPUT_MOUNT: &str = "/run/output";
 
@@ -66,6 +67,8 @@ fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     let dir = image.parent().unwrap_or(image);
     // The scripts look for `debian.lock` beside their directory, as in a checkout.
     let lock_file_mount = Path::new(SCRIPTS_MOUNT).with_file_name(lock_file::NAME);
+    // mmdebstrap runs in the toolchain, the root with Ferry's compilers. It gives files to several
+    // users, which `with_many_users` allows.
     let mut sandbox = toolchain::sandbox(setup)?
         .with_many_users()
         .writable(dir, OUTPUT_MOUNT)
@@ -88,7 +91,8 @@ fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     run_step(&description, &mut script, &log, progress)
 }
 
-/// Returns the root of `suite`, and bootstraps it at first use. A bundle has Debian 13's ready.
+/// Returns the root of `suite`, and bootstraps it at first use. A bundle has the root of Debian 13
+/// ready.
 pub(crate) fn of_suite(setup: &Setup, suite: Suite) -> Result<RootImage> {
     if let (Some(root), Suite::Trixie) = (RootImage::of_bundle(setup), suite) {
         return Ok(root);

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a command of a build with another directory as its root. Running guests needs no sandbox.
+//! Runs a command of a build with another directory as its root file system. Running guests needs
+//! no sandbox.
 //!
-//! A [`Sandbox`] describes the root, the mounts and the environment. [`Sandbox::command`] writes that
-//! description to a file, and starts this program again as `ferry sandbox FILE`, with the privilege
-//! that it needs (`privilege`). That process (`process`) enters the sandbox with bubblewrap, or with a
-//! plain chroot in a container that allows no namespaces.
+//! A [`Sandbox`] describes that directory, the mounts and the environment. [`Sandbox::command`]
+//! writes that description to a file, and starts this program again as `ferry sandbox FILE`, with
+//! the privilege that it needs (`privilege`). That process (`process`) enters the sandbox with
+//! bubblewrap, or with a plain chroot in a container that allows no namespaces.
 
 mod bubblewrap;
 mod chroot;
@@ -45,7 +46,7 @@ const PROXY_VARIABLES: [&str; 6] = [
     "HTTPS_PROXY",
     "NO_PROXY",
 ];
-/// The directories that are made anew in each sandbox, whatever the root has in them.
+/// The directories that are made anew in each sandbox, whatever the root file system has in them.
 const PRIVATE_DIRS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
 
 // The paths in the types below are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
@@ -58,7 +59,8 @@ struct Mount {
     is_writable: bool,
 }
 
-/// A file that the sandbox has in place of the root's, such as the host's `/etc/resolv.conf`.
+/// A file that the sandbox has in place of the root file system's own, such as the host's
+/// `/etc/resolv.conf`.
 #[derive(Clone, Serialize, Deserialize)]
 struct InjectedFile {
     /// The file's path in the sandbox.
@@ -66,12 +68,12 @@ struct InjectedFile {
     contents: Vec<u8>,
 }
 
-/// The erofs images of a sandbox whose command changes the root itself.
+/// The erofs images of a sandbox whose command changes the root file system itself.
 #[derive(Clone, Serialize, Deserialize)]
 struct ImageEdit {
-    /// The image from which the root is unpacked before the command runs.
+    /// The image from which the root file system is unpacked before the command runs.
     input: OsString,
-    /// The image into which the root is packed if the command succeeds.
+    /// The image into which the root file system is packed if the command succeeds.
     output: OsString,
 }
 
@@ -189,8 +191,9 @@ impl Sandbox {
         self
     }
 
-    /// Makes the root a writable copy of the erofs image `input`. If the command succeeds, the
-    /// changed root becomes the image `output`. The root's directory is removed in any case.
+    /// Makes the root file system a writable copy of the erofs image `input`. If the command
+    /// succeeds, the changed copy becomes the image `output`. The copy's directory is removed in
+    /// any case.
     pub(crate) fn editing_image(mut self, input: &Path, output: &Path) -> Self {
         self.image_edit = Some(ImageEdit {
             input: input.into(),
@@ -200,7 +203,7 @@ impl Sandbox {
     }
 
     /// Gives the sandbox the host's network, with the host's settings for DNS, proxies, certificates,
-    /// apt and cargo. `scripts/host-settings` in the directory `sources` collects those.
+    /// apt and cargo. `scripts/host-settings` in the directory `sources` collects those settings.
     pub(crate) fn with_network(mut self, sources: &Path) -> Result<Self> {
         let settings_dir = tempfile::tempdir()?;
         let mut script = Command::new(sources.join("scripts/host-settings"));
@@ -248,8 +251,8 @@ impl Sandbox {
         Path::new(&self.root)
     }
 
-    /// Returns the user to whom the command must drop from root. Under sudo that is the caller,
-    /// unless the command needs to be root to give files to other users.
+    /// Returns the user to whom the command must switch from the superuser. Under sudo that is the
+    /// caller, unless the command needs to be the superuser to give files to other users.
     fn unprivileged_user(&self) -> Option<Ids> {
         match self.users {
             Users::One => self.sudo_caller,

@@ -60,7 +60,7 @@ impl Setup {
     pub fn locate() -> Result<Self> {
         let program = env::current_exe()?;
 
-        // In a bundle the program is PREFIX/bin/ferry.
+        // In a bundle the program is PREFIX/bin/ferry, so the prefix is two levels up.
         let prefix = program.ancestors().nth(2).unwrap_or(&program);
         let dir = prefix.join(manifest::BUNDLE_DIR);
         if dir.join(manifest::NAME).exists() {
@@ -150,7 +150,7 @@ impl Setup {
     }
 
     /// Returns the path of a checkout's toolchain, which may not exist. `scripts/root` computes the
-    /// same name.
+    /// same name, from a hash of the package lists.
     pub(crate) fn checkout_toolchain_path(&self) -> Result<PathBuf> {
         let mut hash = Sha256::new();
         for list in [COMPILERS_LIST, TOOLS_LIST] {

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry test-kernel`: builds the kernels that only the slow tests boot.
+//! `ferry test-kernel`: builds the kernels that only the slow tests boot, such as those for arm64.
 //!
-//! They live in the checkout's `build/kernels` and not in the cache, and make runs on them at every
-//! call. The tests give such a directory to `--kernel`, like a kernel that a user has built.
+//! These kernels live in the checkout's `build/kernels` and not in the cache, and make runs on them
+//! at every call. The tests give such a directory to `--kernel`, like a kernel that a user has
+//! built.
 //!
 //! The *fast* kernel is a small one that boots quickly, and the *debug* kernel adds KASAN, lockdep
 //! and the like.

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The toolchain: the Debian root with rustc, clang and all else that builds code for the guests.
+//! The toolchain: the Debian root file system with rustc, clang and all else that builds code for
+//! the guests.
 //!
 //! A checkout's toolchain is the one that built `ferry`. A bundle comes without one, and makes it
-//! when it is first needed, by adding the compilers to a copy of the guests' root.
+//! when it is first needed, by adding the compilers to a copy of the guests' root file system.
 //!
 //! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. A *sandbox*
 //! runs a command on the host with another directory as its `/`. A cache *entry* is a directory in
@@ -76,7 +77,7 @@ pub(crate) fn script(name: &str) -> String {
     format!("{SCRIPTS_MOUNT}/{name}")
 }
 
-/// Returns a sandbox that has the toolchain as its root, and Ferry's scripts.
+/// Returns a sandbox that has the toolchain as its `/`, and Ferry's scripts.
 pub(crate) fn sandbox(setup: &Setup) -> Result<Sandbox> {
     let sandbox = setup.sandbox(&prepare(setup)?)?;
     Ok(sandbox.read_only(setup.sources.join("scripts"), SCRIPTS_MOUNT))

@@ -41,8 +41,8 @@ fn source_files(setup: &Setup, source: &Path) -> Result<Vec<ModuleFile>> {
     Ok(files)
 }
 
-/// Builds the modules in `source` into `output`, prints their paths, and returns make's exit status.
-/// `arguments` are passed to make.
+/// Builds the modules in `source` into `output`, prints their paths, and returns make's exit
+/// status, or `FAILED` if a signal has ended make. `arguments` are passed to make.
 pub fn build(
     setup: &Setup,
     kernel: &Kernel,
@@ -56,6 +56,7 @@ pub fn build(
         source.display()
     );
     fs::create_dir_all(output).with_context(|| format!("cannot make {}", output.display()))?;
+    // No guest is booted, so the kernel need not suit any RDMA driver.
     let tree = KernelTree::prepare(setup, kernel, None)?;
 
     let files = source_files(setup, source)?;

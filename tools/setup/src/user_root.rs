@@ -44,8 +44,8 @@ fn extract(tools: &HostTools, archive: &Path, destination: &Path) -> Result<()> 
     Ok(())
 }
 
-/// Returns the root in the tar `archive` as an image. The image is made once, and kept in Ferry's
-/// cache under a hash of the archive's contents.
+/// Returns the root file system in the tar `archive` as an image. The image is made once, and kept
+/// in Ferry's cache under a hash of the archive's contents.
 pub(crate) fn unpack_archive(setup: &Setup, archive: &Path) -> Result<RootImage> {
     let mut hash = Sha256::new();
     io::copy(&mut File::open(archive)?, &mut hash)?;

@@ -20,7 +20,8 @@ pub(super) struct Completion {
     pub(super) timestamp: u64,
 }
 
-/// Whether a poll needs the CQE's timestamp, which only an extended poll can return.
+/// Whether a poll needs the CQE's timestamp, which only an extended poll, with `ibv_start_poll()`,
+/// can return.
 #[derive(Clone, Copy)]
 pub(super) enum Timestamp {
     Read,
@@ -68,8 +69,9 @@ impl Poller {
                 Timestamp::Read => self.ring.timestamp(&memory),
                 Timestamp::Skip => 0,
             };
-            // The CQE's slot must be free before the WQE's. Otherwise another thread could post a
-            // WR whose CQE overruns a CQ that is just large enough.
+            // The CQE's slot in the CQ must be freed before the WQE's slot in its work queue.
+            // Otherwise another thread could post a WR whose CQE overruns a CQ that is just large
+            // enough.
             self.ring.release(&memory);
             if let Some(wr) = self.work_queues.complete(cqe.cookie, cqe.tag) {
                 let wc = work_completion::from_cqe(&cqe, wr);
@@ -80,6 +82,7 @@ impl Poller {
 
     /// Removes the unpolled CQEs of the work queue that has this `cookie`.
     pub(super) fn purge(&mut self, cookie: u32) {
+        // The closure returns whether the CQE is to be removed.
         self.ring.purge(&self.memory, |cqe| {
             if cqe.cookie != cookie {
                 return false;

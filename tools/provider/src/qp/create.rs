@@ -150,7 +150,7 @@ unsafe fn allocate_queues(
         rules: SendRules::new(qp_type, attr.sq_sig_all != 0),
     };
     // A cookie is the number that the device puts in a work queue's CQEs, by which the CQ finds
-    // that queue. The receive side's is filled in below, if the QP receives.
+    // that queue. `recv_cookie` is filled in below, if the QP receives.
     let mut cmd = CreateQpCmd {
         memory: pages.address(),
         send_cookie: sq.queue.cq.cookie(),

@@ -53,7 +53,8 @@ fn post_list<W: LinkedWr, B>(
         return refuse(wrs);
     }
     // The compiler can keep this copy of the ring's state in registers. It would reload
-    // `producer.ring` after each store to a WQE, since it cannot tell that the two do not overlap.
+    // `producer.ring` after each store to a WQE, since it cannot tell that the WQE does not overlap
+    // that field.
     let mut ring = producer.ring;
     let status = wrs.post_each(|wr| write_wqe(&mut ring, wr));
     let has_posted = ring.head() != producer.ring.head();

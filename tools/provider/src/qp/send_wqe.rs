@@ -54,8 +54,8 @@ fn translate_flags(verbs_flags: u32, table: &FlagTable) -> u8 {
     device_flags
 }
 
-/// Returns whether send WRs can be posted in `qp_state`. In SQE and in the error state, the device
-/// flushes them.
+/// Returns whether send WRs can be posted in `qp_state`. In the send queue error state (SQE) and in
+/// the error state, the device flushes them.
 #[inline]
 pub(super) fn accepts_sends(qp_state: Option<QpState>) -> bool {
     matches!(

@@ -27,8 +27,9 @@ pub(super) struct Producer<B> {
 pub(super) struct WorkQueue<B> {
     pub(super) producer: SpinLock<Producer<B>>,
     pub(super) memory: RingMemory,
-    /// A copy of the ring that never advances. It locates the queue's header, the words before the
-    /// WQEs in which the device reports the QP's state, without the lock.
+    /// A copy of the ring that never advances. The copy locates the queue's header without the lock
+    /// of `producer`. The header is the words before the WQEs, in which the device reports the QP's
+    /// state.
     initial_ring: WorkRing,
     doorbell: Doorbell,
     /// The attachment points to `wr_ids`, so it must be dropped before that field.

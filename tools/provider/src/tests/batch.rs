@@ -8,7 +8,8 @@
 //!
 //! A queue's `count()` is the number of WQEs that the provider has given to the device, and
 //! `send_wqe(n)` reads WQE number `n`. A send WQE's own field `count` is its number of SGEs or of
-//! inline bytes. The argument of `send` and `post_empty_send` is an arbitrary `wr_id`.
+//! inline bytes. The argument of `Batch::send` and of `post_empty_send` is an arbitrary `wr_id`.
+//! Each work queue has room for `DEPTH` WRs.
 
 use super::fixture::{DEPTH, Device, TestQp};
 use crate::{
@@ -92,6 +93,7 @@ fn a_batch_is_published_when_it_is_completed() {
     let (wqe, inline_data) = qp.sq.send_wqe::<[u8; 6]>(1);
     assert_eq!((wqe.flags, wqe.count), (SendWqe::INLINE, 6));
     assert_eq!(inline_data, data);
+    // WQE number 1 is the second WR, whose `wr_id` is 11.
     device.complete(qp.cmd.send_cookie, 1);
     assert_eq!(device.poll_wr_ids(), [11]);
 }
@@ -100,6 +102,7 @@ fn a_batch_is_published_when_it_is_completed() {
 fn a_batch_that_overflows_the_queue_posts_nothing_and_frees_its_slots() {
     let qp = Device::open().qp(c::IBV_QPT_RC);
     let batch = Batch::start(&qp);
+    // This is one WR more than the queue has room for.
     for wr_id in 0..=DEPTH {
         batch.send(wr_id.into());
     }
@@ -159,6 +162,7 @@ fn each_datagram_of_a_batch_needs_its_own_destination() {
 fn a_flush_needs_a_placement_type_and_ignores_sges() {
     let qp = Device::open().qp(c::IBV_QPT_RC);
     let whole_mr = c::IBV_FLUSH_MR as u8;
+    // The length is arbitrary.
     let length = 64;
     let no_type = 0;
     let batch = Batch::start(&qp);

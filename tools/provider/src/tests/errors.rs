@@ -4,7 +4,8 @@
 //!
 //! The test plays the device. `device.complete(cookie, count)` writes a successful CQE: the
 //! *cookie* names a work queue, and the *count* names a WQE by its sequence number in that queue,
-//! from 0. The argument of `post_empty_send` is an arbitrary `wr_id`.
+//! from 0. The argument of `post_empty_send` is an arbitrary `wr_id`. `fail_next_command(error)`
+//! makes the stand-in for the kernel refuse the next uverbs command with `error`.
 
 use super::{
     fake_kernel::fail_next_command,
@@ -125,5 +126,6 @@ fn only_a_driver_of_another_version_gets_the_advice_to_rebuild() {
         assert!(message.contains("rebuild libferry"), "{message}");
     }
     assert_eq!(version_mismatch_message(ENOMEM), None);
+    // A status of 0 is success.
     assert_eq!(version_mismatch_message(Errno(0)), None);
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Definitions of the libibverbs functions that the tested verbs call. Each accepts its command,
-//! unless [`fail_next_command`] has been called, and keeps the command's bytes for the test.
+//! Definitions of the libibverbs functions that the tested verbs call. Each function accepts its
+//! uverbs command, unless [`fail_next_command`] has been called, and keeps the command's bytes for
+//! the test.
 //!
 //! The test program is not linked with libibverbs. A test of another verb fails to link until the
 //! functions that the verb calls are added here.
@@ -29,7 +30,9 @@ pub(super) const AV: AddressVector = AddressVector {
 
 // Each test runs on a thread of its own.
 thread_local! {
+    // The error number that the next command returns, or 0. Taking it leaves 0.
     static NEXT_STATUS: Cell<c_int> = const { Cell::new(0) };
+    // The driver's part of the last command that `accept` has seen.
     static LAST_COMMAND: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 

@@ -144,7 +144,7 @@ impl Device {
         }
     }
 
-    /// Returns what has been written to the doorbell since the last call, or 0.
+    /// Returns the QP number that has been written to the doorbell since the last call, or 0.
     pub(super) fn take_doorbell(&self) -> u32 {
         // SAFETY: The doorbell is the first word of the context's UAR, which stays mapped.
         unsafe { self.context.device.uar.start().cast::<u32>().replace(0) }

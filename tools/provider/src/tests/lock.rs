@@ -7,6 +7,7 @@ use std::{mem::ManuallyDrop, sync::mpsc, thread, time::Duration};
 
 #[test]
 fn the_spinlock_loses_no_update_under_contention() {
+    // These numbers are arbitrary.
     const THREADS: u32 = 4;
     const INCREMENTS: u32 = 10_000;
 
@@ -17,7 +18,8 @@ fn the_spinlock_loses_no_update_under_contention() {
                 for increment in 0..INCREMENTS {
                     let mut guard = counter.lock();
                     let value = *guard;
-                    // Even on one CPU, this lets the others run while the lock is held.
+                    // Even on one CPU, an occasional yield lets the other threads run while the
+                    // lock is held.
                     if increment % 1000 == 0 {
                         thread::yield_now();
                     }

@@ -8,7 +8,7 @@
 //!
 //! The first argument of `post_empty_send` and `post_recv` is an arbitrary `wr_id`.
 //! `device.poll(n)` polls for at most `n` completions. Lengths, QP numbers and timestamps are
-//! arbitrary too.
+//! arbitrary too. Each work queue has room for `DEPTH` WRs.
 
 use super::fixture::{DEPTH, Device};
 use crate::{
@@ -43,6 +43,7 @@ fn a_cqe_also_frees_the_unsignaled_wrs_before_it() {
     for round in 0..3 * Device::CQ_DEPTH {
         let first = round * DEPTH;
         let last = first + DEPTH - 1;
+        // The arbitrary offset of 1000 makes each `wr_id` differ from the WQE's count.
         for count in first..=last {
             qp.post_empty_send(1000 + u64::from(count)).unwrap();
         }
@@ -59,7 +60,8 @@ fn a_cqe_that_names_no_outstanding_wr_is_skipped() {
     let cookie = qp.cmd.send_cookie;
     qp.post_empty_send(10).unwrap();
     qp.post_empty_send(11).unwrap();
-    // An unknown queue, a WR that was never posted, and one that has completed already.
+    // Three of these CQEs are skipped: `u32::MAX` is no queue's cookie, WQE 2 was never posted, and
+    // WQE 0 has completed already when its CQE is repeated.
     device.complete(u32::MAX, 0);
     device.complete(cookie, 2);
     device.complete(cookie, 0);
@@ -98,6 +100,7 @@ fn a_send_completion_has_the_opcode_and_the_status_of_its_cqe() {
         (WqeOpcode::LocalInv, c::IBV_WC_LOCAL_INV),
         (WqeOpcode::BindMw, c::IBV_WC_BIND_MW),
     ];
+    // Each round posts one WR, so the round's number is the WQE's count, and so its tag.
     for (tag, (opcode, wc_opcode)) in (0..).zip(opcodes) {
         qp.post_empty_send(1).unwrap();
         device.write_cqe(Cqe {
@@ -134,8 +137,10 @@ fn immediate_data_is_in_network_order_and_an_invalidated_rkey_is_not() {
         ..Default::default()
     });
     assert_eq!(wc.opcode, c::IBV_WC_RECV_RDMA_WITH_IMM);
+    // `receive` has posted the WR with the `wr_id` 5.
     assert_eq!((wc.wr_id, wc.byte_len, wc.qp_num), (5, 64, 8));
     assert_eq!(wc.wc_flags, c::IBV_WC_WITH_IMM);
+    // These are the bytes of 0x0102_0304 in network order.
     assert_eq!(imm_data(&wc).to_ne_bytes(), [1, 2, 3, 4]);
 
     let wc = receive(Cqe {
@@ -175,6 +180,7 @@ fn resetting_a_qp_removes_only_its_own_cqes_and_empties_its_queues() {
         device.complete(other_qp.cmd.send_cookie, count);
     }
     reset_qp.reset().unwrap();
+    // Only the completions of `other_qp` remain.
     assert_eq!(device.poll_wr_ids(), [100, 101, 102, 103]);
     // The whole send queue is free again.
     for _ in 0..DEPTH {

@@ -12,6 +12,7 @@
 //!
 //! The first argument of `send_wr`, `post_empty_send` and `post_recv` is a `wr_id`. Those, and all
 //! addresses, keys and operands, are arbitrary. `test_sge(n)` is an SGE that differs for each `n`.
+//! Each work queue has room for `DEPTH` WRs.
 
 use super::{
     fake_kernel::{AV, QP_NUM},
@@ -96,6 +97,7 @@ fn atomic_wrs_have_their_operands() {
     let (wqe, ()) = qp.sq.send_wqe(1);
     let segment: RdmaSegment = transmute!(wqe.segment);
     assert_eq!(wqe.opcode, WqeOpcode::FetchAdd as u8);
+    // A fetch-and-add has its addend, `compare_add`, in `operand`, and compares nothing.
     assert_eq!((segment.compare, segment.operand), (0, 11));
 }
 
@@ -158,6 +160,7 @@ fn a_bind_changes_only_the_lowest_byte_of_the_rkey_and_needs_an_mr() {
     assert_eq!(segment.mw_rkey, Key(0x8000_0578));
     assert_eq!(segment.mr_lkey, Key(0x300));
     assert_eq!(segment.access, access::REMOTE_READ);
+    // 2 is `IBV_MW_TYPE_2`.
     assert_eq!(segment.mw_type, 2);
     assert!(segment.is_zero_based());
 }
@@ -168,6 +171,7 @@ fn inline_data_is_gathered_from_the_sges_up_to_the_limit() {
     let data: [u8; MAX_INLINE] = std::array::from_fn(|index| index as u8);
     // An SGE of no bytes may have any address.
     let empty = c::ibv_sge::default();
+    // The data is split at an arbitrary point.
     let sg_list = [inline_sge(&data[..3]), empty, inline_sge(&data[3..])];
     qp.post_send(inline_wr(c::IBV_WR_SEND), &sg_list).unwrap();
     let (wqe, inline_data) = qp.sq.send_wqe::<[u8; MAX_INLINE]>(0);

@@ -4,7 +4,7 @@
 //!
 //! The tests play the device. A WQE's *count* is its sequence number in its ring, from 0. A queue's
 //! `count()` is the number of WQEs that the provider has given to the device. The first argument of
-//! `post` and `post_recv` is an arbitrary `wr_id`.
+//! `post` and `post_recv` is an arbitrary `wr_id`. An SRQ starts with room for `DEPTH` WRs.
 
 use super::{
     fake_kernel::{fail_next_command, last_driver_cmd},
@@ -17,13 +17,15 @@ use crate::{
 };
 use ferry_abi::roce::{io::Sge, user::RingCmd};
 
+/// Creates an RC QP in RTS that takes its receive WRs from `srq`.
 fn qp_on(device: &Device, srq: &TestSrq) -> TestQp {
     let mut attr = device.qp_attr(c::IBV_QPT_RC);
     attr.srq = srq.verbs;
     device.create_qp(attr).unwrap()
 }
 
-/// Fills a new SRQ with WRs whose `wr_id`s are 10, 11 and so on.
+/// Fills a new SRQ with WRs whose `wr_id`s are 10, 11 and so on: the WQE with the count `n` has the
+/// `wr_id` `10 + n`, and the SGE `test_sge(n)`. Then checks that the SRQ is full.
 fn fill(srq: &TestSrq) {
     for count in 0..DEPTH {
         srq.post(10 + u64::from(count), &[test_sge(count)]).unwrap();
@@ -48,6 +50,7 @@ fn srq_wrs_complete_in_any_order_and_on_any_qp() {
     complete(&device, &second_qp, srq.queue, 0);
     assert_eq!(device.poll_wr_ids(), [12, 10]);
 
+    // `fill` has used the counts below `DEPTH`, so this WR has the count `DEPTH`.
     srq.post(20, &[]).unwrap();
     complete(&device, &first_qp, srq.queue, DEPTH);
     complete(&device, &first_qp, srq.queue, 1);
@@ -100,6 +103,7 @@ fn a_grown_srq_keeps_its_wrs_at_their_counts() {
     let address = last_driver_cmd::<RingCmd>().memory;
     let new_queue = DeviceQueue::new(address, recv_layout(2 * DEPTH));
     assert_eq!(new_queue.count(), DEPTH.into());
+    // WQE 3 is the last one that `fill` has posted to the old ring.
     let (_, sge) = new_queue.recv_wqe::<Sge>(3);
     assert_eq!(sge.length, test_sge(3).length);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs the toolchain's apt on sources of Ferry's choice, with its state in a working directory.
+//! Runs the toolchain's apt on a `sources.list` of Ferry's choice, with its state in a working
+//! directory.
 //!
 //! Nothing is installed, and the toolchain's own lists of packages are not touched.
 //!

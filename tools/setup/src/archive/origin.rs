@@ -28,6 +28,7 @@ const FOLDER_VARIABLE: &str = "FERRY_KERNEL_DEBS";
 /// The end of each error about kernel packages that cannot be found.
 pub(super) const ORIGIN_ADVICE: &str = "set FERRY_MIRROR to a mirror that has it, such as a dated \
     snapshot, or FERRY_KERNEL_DEBS to a folder of its .debs";
+/// The backports of Debian 13.
 const KERNEL_SUITE: &str = "trixie-backports";
 /// apt's error has one of these texts if a mirror answers, but does not have the suite.
 const MISSING_SUITE_ERRORS: [&str; 2] = ["does not have a Release file", "404"];

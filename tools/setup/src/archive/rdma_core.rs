@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Fetches the source of an rdma-core that is newer than Debian 13's, to build `libferry` against.
+//! Fetches the source of an rdma-core that is newer than Debian 13's, to build `libferry`, the
+//! libibverbs provider of Ferry's RoCE device, against.
 
 use super::apt::{Apt, file_names_in, mirror_url};
 use crate::{dpkg, mirror::MIRROR_VARIABLE, setup::Setup, subprocess::capture};
@@ -32,6 +33,7 @@ fn fetch_and_unpack(setup: &Setup, release: u32, work_dir: &Path) -> Result<Path
     let url = mirror_url(setup)?;
     print_notice!("fetching the source of rdma-core {release}");
     let apt = Apt { setup, work_dir };
+    // forky is Debian testing, and sid is Debian unstable.
     let sources = format!("deb-src {url} forky main\ndeb-src {url} sid main\n");
     apt.update(&sources)?;
 

@@ -219,6 +219,7 @@ mod tests {
 
     #[test]
     fn the_newest_release_of_the_series_is_picked() {
+        // 7.3.10 is newer than 7.3.9, though it sorts before it as text.
         let index = index_of(&["7.3.9", "7.3.10", "7.3.4", "7.4.1", "7.30.2"]);
         assert_eq!(pick(&index, None).unwrap(), "7.3.10+deb13-amd64");
     }

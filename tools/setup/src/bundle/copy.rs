@@ -36,6 +36,7 @@ pub(super) fn copy_tree(original: &Path, copy: &Path) -> Result<()> {
     let entries = WalkDir::new(original).into_iter();
     for entry in entries.filter_entry(|entry| !is_generated(entry)) {
         let entry = entry?;
+        // Depth 0 is `original` itself, which may be a file.
         let destination = match entry.depth() {
             0 => copy.into(),
             _ => copy.join(entry.path().strip_prefix(original)?),

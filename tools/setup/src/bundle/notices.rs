@@ -48,7 +48,7 @@ pub(super) struct Shipped<'a> {
     pub(super) toolchain: &'a Path,
     /// The files of `toolchain` that the bundle runs on the host, as relative paths.
     pub(super) host_files: &'a BTreeSet<PathBuf>,
-    /// The guests' root, unpacked. The bundle has all of its packages.
+    /// The guests' root file system, unpacked. The bundle has all of its packages.
     pub(super) guest_root: &'a Path,
     pub(super) kernel: &'a KernelPackages,
 }
@@ -79,7 +79,7 @@ impl Notices<'_> {
         copy_file(copyright, &package_dir.join("copyright"))
     }
 
-    /// Adds the packages `names`, each of which must be installed in `root`.
+    /// Adds the packages `names`, each of which must be installed in the root file system `root`.
     fn add_installed(&mut self, part: &str, root: &Path, names: &[impl AsRef<str>]) -> Result<()> {
         let installed = dpkg::installed_packages(root)?;
         for name in names {
@@ -106,6 +106,7 @@ impl Notices<'_> {
         dpkg_deb.arg("--extract").arg(deb).arg(UNPACKED_MOUNT);
         capture(&mut dpkg_deb).context("cannot unpack the kernel's copyright file")?;
 
+        // The base package has only one possible name.
         let base_package = &packages.release.package_names(Part::Base)[0];
         let linux = InstalledPackage {
             name: "linux".into(),

@@ -2,8 +2,9 @@
 
 //! Configures and builds a kernel from source, in the toolchain.
 //!
-//! Every kernel that Ferry builds is `tinyconfig` plus a list of settings. The kernels of
-//! `--kernel fast` and `--kernel debug` and those of `ferry test-kernel` both come from here.
+//! Every kernel that Ferry builds is `tinyconfig` plus a list of settings. This module builds the
+//! kernels of `--kernel fast` and `--kernel debug`, and those of `ferry test-kernel`, which only
+//! tests boot.
 //!
 //! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
 //! a command on the host with such a directory as its `/`.

@@ -2,7 +2,7 @@
 
 //! `--kernel fast` and `--kernel debug`, which Ferry builds once and keeps in the cache.
 //!
-//! A kernel's key covers its settings, its source and the version of rustc.
+//! A kernel is built anew if its settings, its source or the version of rustc change.
 //!
 //! The *fast* kernel is a small one that boots quickly, and the *debug* kernel adds KASAN, lockdep
 //! and the like. A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the
@@ -29,7 +29,8 @@ use std::path::{Path, PathBuf};
 pub(crate) const FAST_FRAGMENT: &str = ".config.fragment";
 /// The settings that the debug kernel has beyond those of the fast kernel.
 pub(crate) const DEBUG_FRAGMENT: &str = ".config.debug.fragment";
-/// About how many lines make prints while it builds a kernel.
+/// About how many lines make prints while it builds a kernel. Only the progress report uses the
+/// number.
 const BUILD_LINES: usize = 2100;
 
 /// How one of the cached kernels is built.
@@ -115,7 +116,7 @@ impl Entry {
     }
 }
 
-/// Returns the names of the cache entries of both kernels and of their source.
+/// Returns the names of the cache entries of the fast and the debug kernel, and of their source.
 pub(super) fn entry_names(setup: &Setup, packages: &KernelPackages) -> Result<Vec<String>> {
     let source = Source::locate(setup, packages)?;
     let mut names = vec![name_of(&source.path)];

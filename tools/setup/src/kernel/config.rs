@@ -22,7 +22,8 @@ impl KernelModule {
     }
 }
 
-/// The modules that a guest needs before it can mount its root. Each may also be built in.
+/// The modules that a guest needs before it can mount its root file system. Each module may also be
+/// built in.
 pub(crate) const BOOT_MODULES: [KernelModule; 5] = [
     KernelModule::new("virtio_pci", "VIRTIO_PCI"),
     KernelModule::new("virtio_console", "VIRTIO_CONSOLE"),

@@ -37,7 +37,7 @@ const MODULES_DIR: &str = "modules";
 const MODULES_IMAGE: &str = "modules.erofs";
 const SOURCE_DIR: &str = "source";
 const OBJTREE_DIR: &str = "tree";
-/// About how many lines `scripts/rust-metadata` prints.
+/// About how many lines `scripts/rust-metadata` prints. Only the progress report uses the number.
 const METADATA_LINES: usize = 23;
 
 /// An RDMA driver in the kernel's source that Debian's configuration does not build.
@@ -148,8 +148,8 @@ fn unpack(setup: &Setup, packages: &KernelPackages, dir: &Path, entry: &Path) ->
 
     decompress_kernel(&sandbox, dir)?;
     make_objtree(&sandbox, release, &log)?;
-    // With this marker, `scripts/build-module` runs `make KDIR=... modules` in the toolchain, whose
-    // rustc wrote the metadata.
+    // With the marker file that `mark_complete` writes, `scripts/build-module` runs `make KDIR=...
+    // modules` in the toolchain, whose rustc wrote the metadata.
     build_dir::mark_complete(&dir.join(OBJTREE_DIR), entry)?;
     // All that is needed of the unpacked packages has been moved or copied out of `usr`.
     Ok(fs::remove_dir_all(dir.join("usr"))?)

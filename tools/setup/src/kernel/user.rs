@@ -46,8 +46,8 @@ fn was_built_by_toolchain(setup: &Setup, config: &Config) -> Result<bool> {
 }
 
 /// Returns a sandbox with the compilers that built the kernel with `config`, since its modules need
-/// the same ones. The sandbox's root is the toolchain if that has those compilers, and otherwise
-/// the host's own `/`.
+/// the same ones. The sandbox's `/` is the toolchain if that has those compilers, and otherwise the
+/// host's own `/`.
 fn sandbox_with_compilers(setup: &Setup, config: &Config) -> Result<Sandbox> {
     if was_built_by_toolchain(setup, config)? {
         return toolchain::sandbox(setup);
@@ -82,7 +82,8 @@ struct Srctree {
 }
 
 fn find_srctree(objtree: &Path) -> Srctree {
-    // The user may name a kernel that Ferry has built, as the slow tests do.
+    // The user may name a kernel that Ferry has built, as the tests do with those of `ferry
+    // test-kernel`.
     if let Some(host_path) = build_dir::recorded_srctree(objtree) {
         return Srctree {
             host_path,
@@ -150,6 +151,7 @@ pub(super) fn open<'a>(
         .read_only(&srctree.host_path, &srctree.mount_point)
         .read_only(objtree, &objtree_mount);
     if driver == Some(FERRY_DRIVER) {
+        // No source is given to make Rust metadata from, so the kernel must have its own.
         build_dir::check_suits_ferry(&sandbox, &objtree_mount, None)?;
     }
     Ok(KernelTree {

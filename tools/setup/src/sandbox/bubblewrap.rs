@@ -23,9 +23,9 @@ use std::{
     sync::OnceLock,
 };
 
-/// The capabilities that root keeps in a sandbox whose command gives no files to other users. With
-/// these it can work in another user's directory and switch to that user, but cannot change a
-/// mount.
+/// The capabilities that the superuser keeps in a sandbox whose command gives no files to other
+/// users. With these the command can work in another user's directory and switch to that user, but
+/// cannot change a mount.
 const ROOT_CAPABILITIES: [&str; 5] = [
     "CAP_DAC_OVERRIDE",
     "CAP_FOWNER",
@@ -47,7 +47,7 @@ pub(crate) fn has_namespaces(tools: &HostTools) -> bool {
 }
 
 /// Creates the directory `path` in the sandbox. Left to itself, bubblewrap would create directories
-/// that only the sandbox's root can enter.
+/// that only the sandbox's superuser can enter.
 fn create_dir(bwrap: &mut Command, path: &Path) {
     bwrap.args(["--perms", "755", "--dir"]).arg(path);
 }
@@ -100,8 +100,8 @@ fn needs_new_mount_point(root: &Path, mount_point: &Path) -> bool {
     }
 }
 
-/// Mounts the sandbox's `/`. It is read-only, unless the command is to change the root for a new
-/// image.
+/// Mounts the sandbox's `/`. It is read-only, unless the command is to change the root file system
+/// for a new image.
 fn mount_root(bwrap: &mut Command, sandbox: &Sandbox) -> io::Result<()> {
     let root = sandbox.root();
     if sandbox.image_edit.is_some() {
@@ -151,7 +151,7 @@ fn add_mount(bwrap: &mut Command, mount: &Mount) {
     bwrap.arg(&mount.host_path).arg(&mount.mount_point);
 }
 
-/// Makes the command root in the sandbox, with no more capabilities than it needs.
+/// Makes the command the superuser in the sandbox, with no more capabilities than it needs.
 fn set_privileges(bwrap: &mut Command, users: Users) {
     if !geteuid().is_root() {
         bwrap.args(["--unshare-user", "--uid", "0", "--gid", "0"]);
@@ -188,6 +188,7 @@ pub(super) fn command(sandbox: &Sandbox) -> Result<Command> {
     }
 
     bwrap.arg("--chdir").arg(&sandbox.current_dir).arg("--");
+    // Under sudo, the command switches back to the user who runs Ferry.
     if let Some(user) = sandbox.unprivileged_user() {
         bwrap.args(["setpriv", "--clear-groups"]);
         bwrap.arg(format!("--reuid={}", user.uid));

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Enters a sandbox with `chroot` alone. This is for root in a container, which can mount nothing.
+//! Enters a sandbox with `chroot` alone. This is for the superuser in a container, which can mount
+//! nothing.
 //!
 //! The chroot shows a command the right files, but does not confine it, and always has the host's
 //! network. Its directory is called the *jail*.
@@ -64,7 +65,7 @@ pub(super) fn remove_system_files(jail: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A sandbox's root and mounts, imitated by hard links and copies in a jail.
+/// A sandbox's root file system and mounts, imitated by hard links and copies in a jail.
 pub(super) struct LinkedMounts {
     /// The host's path of each mount point in the jail.
     mount_points: Vec<PathBuf>,
@@ -73,7 +74,7 @@ pub(super) struct LinkedMounts {
 }
 
 impl LinkedMounts {
-    /// Creates the directory `jail` with the root and the mounts of `sandbox`.
+    /// Creates the directory `jail` with the root file system and the mounts of `sandbox`.
     pub(super) fn create(sandbox: &Sandbox, jail: &Path) -> Result<Self> {
         ensure!(
             sandbox.root != "/",
@@ -91,6 +92,7 @@ impl LinkedMounts {
         LinkedTree::create(sandbox.root(), jail, &hidden_in_root)?;
 
         let mut writable = Vec::new();
+        // `mount_points` was made from `sandbox.mounts`, and is in the same order.
         for (mount, mount_point) in sandbox.mounts.iter().zip(&mount_points) {
             let tree = LinkedTree::create(mount.host_path.as_ref(), mount_point, &mount_points)?;
             if mount.is_writable {

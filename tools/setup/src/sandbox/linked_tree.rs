@@ -205,8 +205,8 @@ mod tests {
 
     #[test]
     fn only_what_the_command_changed_is_carried_back() {
-        // The original is in the temporary directory. So the first jail, or chroot directory, gets
-        // hard links, and the second, on another file system, gets copies.
+        // The original is in the temporary directory. So a jail, or chroot directory, that is also
+        // there gets hard links. One in `/dev/shm`, another file system, gets copies.
         for jail_parent in [std::env::temp_dir(), "/dev/shm".into()] {
             let original_dir = tempfile::tempdir().unwrap();
             let original = original_dir.path();

@@ -21,11 +21,11 @@ use std::{
 /// A way to start `ferry sandbox` with enough privilege.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Privilege {
-    /// Directly, because the user is root or bubblewrap can make a user namespace.
+    /// Directly, because the user is the superuser, or bubblewrap can make a user namespace.
     Direct,
     /// In a user namespace that also maps the user's ids from `/etc/subuid` and `/etc/subgid`.
     SubordinateIds,
-    /// As root, through sudo.
+    /// As the superuser, through sudo.
     Sudo,
 }
 

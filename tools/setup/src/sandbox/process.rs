@@ -57,8 +57,8 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// Runs the job through `wrapper`, which is bubblewrap or chroot, and returns its exit status.
-    /// The job is killed if this process is interrupted.
+    /// Runs the job through `wrapper`, which is bubblewrap or chroot, and returns its exit status,
+    /// or `FAILED` if a signal has ended it. The job is killed if this process is interrupted.
     fn run(&self, mut wrapper: Command) -> Result<u8> {
         wrapper.args(self.argv);
         let mut child = wrapper.spawn().context("cannot enter the sandbox")?;
@@ -74,11 +74,11 @@ impl<'a> Job<'a> {
     }
 }
 
-/// A file of the sandbox's root that an *injected file* has replaced. Those are the host's network
-/// settings, such as `/etc/resolv.conf`.
+/// A file of the sandbox's root file system that an *injected file* has replaced. Injected files
+/// are the host's network settings, such as `/etc/resolv.conf`.
 struct ReplacedFile {
     host_path: PathBuf,
-    /// `None` if the root had no such file.
+    /// `None` if the root file system had no such file.
     old_contents: Option<Vec<u8>>,
 }
 
@@ -110,7 +110,8 @@ fn write_injected_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<ReplacedFi
     Ok(replaced)
 }
 
-/// Runs `job` in a temporary chroot that imitates the mounts of `sandbox`.
+/// Runs `job` in a temporary chroot that imitates the mounts of `sandbox`, and returns the job's
+/// exit status.
 fn run_in_chroot(sandbox: &Sandbox, job: &Job<'_>) -> Result<u8> {
     // The directory is named like a cache entry, so that `ferry cache clean` removes a leftover one.
     let name = format!("chroot-{}", key([fastrand::u64(..).to_ne_bytes()]));
@@ -130,8 +131,8 @@ fn run_in_chroot(sandbox: &Sandbox, job: &Job<'_>) -> Result<u8> {
     Ok(status)
 }
 
-/// Unpacks the input image as the root of `sandbox`, and runs `job` there. If that succeeds, it
-/// packs the root into the output image.
+/// Unpacks the input image as the root file system of `sandbox`, and runs `job` there. If the job
+/// succeeds, the changed files are packed into the output image. Returns the job's exit status.
 fn edit_image(mut sandbox: Sandbox, edit: &ImageEdit, job: &Job<'_>) -> Result<u8> {
     let root = sandbox.root().to_owned();
     let tools = sandbox.tools.clone();
@@ -159,9 +160,10 @@ fn edit_image(mut sandbox: Sandbox, edit: &ImageEdit, job: &Job<'_>) -> Result<u
     Ok(status)
 }
 
-/// Gives the files that the command has written as root to the user who called sudo.
+/// Gives the files that the command has written as the superuser to the user who called sudo.
 fn chown_output_to_caller(sandbox: &Sandbox) -> Result<()> {
-    // With `Users::One` the command has run as the caller, who therefore owns the files already.
+    // With `Users::One`, where one user owns all files, the command has run as the caller, who
+    // therefore owns the files already.
     let (Some(caller), Users::Many) = (sandbox.sudo_caller, sandbox.users) else {
         return Ok(());
     };

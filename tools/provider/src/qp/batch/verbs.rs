@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The functions of `struct ibv_qp_ex` that a program calls between `ibv_wr_start()` and
-//! `ibv_wr_complete()`, while it is *in a batch*. Each either begins a WR, or sets the
+//! `ibv_wr_complete()`, while it is *in a batch*. Each function either begins a WR, or sets the
 //! destination or the data of the WR that was begun last.
 
 use super::{Batch, wr_abort, wr_complete, wr_start};
