@@ -3,9 +3,9 @@
 //! The smallest driver on the `rdma` crate: a device with one port, which has only protection
 //! domains.
 //!
-//! An RDMA device needs a parent that can do DMA. This one borrows the PCI function of Ferry's
-//! emulated RoCE device, and never touches it. `Documentation/guides/new-driver.rst` walks through
-//! this file.
+//! An RDMA device needs a parent that can do DMA. This driver borrows the PCI function of Ferry's
+//! emulated RoCE device, and never touches that device's registers.
+//! `Documentation/guides/new-driver.rst` walks through this file.
 
 use core::convert::Infallible;
 use kernel::{
@@ -26,10 +26,12 @@ use rdma::{
     User, //
 };
 
-/// The node's GUID. It is locally administered, so no real device has it.
+/// The node's GUID. The leading `0x02` marks it as locally administered, so no real device has it.
+/// The other bytes are arbitrary.
 const GUID: [u8; 8] = [0x02, 0, 0, 0, 0, 0, 0, 1];
 /// The subnet prefix of a link-local GID, `fe80::/64`.
 const LINK_LOCAL_PREFIX: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
+/// The P_Key of a full member of the default partition.
 const DEFAULT_PKEY: u16 = 0xffff;
 /// The speed of the one EDR lane that the port reports. Like the MTU, it is an arbitrary choice.
 const SPEED_MBPS: u64 = 25_000;
@@ -46,9 +48,11 @@ struct Minimal {
 impl rdma::Operations for Minimal {
     /// `RDMA_DRIVER_UNKNOWN`: no provider of libibverbs claims the device.
     const DRIVER_ID: u32 = 0;
+    /// The version of the driver's interface to its provider. With no provider, it is arbitrary.
     const ABI_VERSION: u32 = 1;
 
-    // The driver keeps nothing for a context or a PD, and no other object can exist.
+    // The driver keeps nothing for a context or a PD, and no other object can exist, since
+    // `Infallible` has no values.
     type Context = ();
     type Pd = ();
     type Ah = Infallible;
@@ -103,9 +107,11 @@ impl rdma::Operations for Minimal {
 /// The PCI driver, which registers an RDMA device for each function that it is bound to.
 struct Driver;
 
-/// The PCI ID of the RoCE NIC that Ferry emulates for QEMU.
+/// The PCI ID of the RoCE NIC that Ferry emulates for QEMU, 1af4:10f0, as
+/// `Documentation/reference/roce-device.rst` specifies it.
 const EMULATED_ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
 
+// The `()`s are the type and the value of an ID's driver data, of which there is none.
 kernel::pci_device_table!(PCI_TABLE, (), [(EMULATED_ROCE, ())]);
 
 impl pci::Driver for Driver {
@@ -122,6 +128,7 @@ impl pci::Driver for Driver {
             vendor_id: pci.vendor_id().as_raw(),
             device_id: pci.device_id(),
         };
+        // `Unspecified` is a node that is not InfiniBand, RoCE or iWARP.
         let identity = Identity::new(NodeType::Unspecified, GUID);
         let builder = rdma::Builder::new(pci.as_ref(), &identity, Ok(device))?;
         // SAFETY: The registration becomes the driver's data, which the PCI core drops at unbind.

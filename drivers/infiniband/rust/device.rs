@@ -4,7 +4,7 @@
 //! and a device's registration.
 //!
 //! [`operations`] has the traits that a driver implements. [`adapter`] has the C functions that
-//! call them, and [`registration`] hands those to the core.
+//! call them, and [`registration`] hands the C functions to the RDMA core.
 
 mod adapter;
 mod health;

@@ -24,6 +24,7 @@ mod tests {
 
     #[test]
     fn compile_and_hold() {
+        // Each example is a function, which runs its own assertions and returns a `Result`.
         for example in generated::EXAMPLES {
             assert_eq!(example(), Ok(()));
         }

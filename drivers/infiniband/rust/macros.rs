@@ -30,7 +30,9 @@ macro_rules! c_enum {
     };
 }
 
-/// Implements a bitwise operator, and its assigning form, for a set from [`c_flags!`].
+/// Implements a bitwise operator, and its assigning form, for a set from [`c_flags!`]. The
+/// arguments are the set's type, its enum of flags, and the `Trait::method` of each of the two
+/// operators.
 macro_rules! flags_operator {
     ($set:ident, $flag:ident, $op:ident::$apply:ident, $assign_op:ident::$assign:ident) => {
         impl<T: Into<$set>> core::ops::$op<T> for $set {
@@ -57,10 +59,11 @@ macro_rules! flags_operator {
     };
 }
 
-/// Declares an enum of C's bit constants, and a set of them that can hold unknown bits too.
+/// Declares an enum of C's bit constants, and a set of them that can hold unknown bits too. The
+/// input is `SetName(integer_type); EnumName { Variant = c_constant, ... }`.
 ///
-/// `kernel::impl_flags!` does not do here. Its `!` clears the unknown bits, so a driver that tested
-/// `flags & !supported` would accept every flag that is newer than this crate.
+/// `kernel::impl_flags!` is not suitable here. Its `!` clears the unknown bits, so a driver that
+/// tested `flags & !supported` would accept every flag that is newer than this crate.
 macro_rules! c_flags {
     (
         $(#[$set_attr:meta])* $set:ident($bits:ident);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The middle of the crate's three layers, between `values` and `device`: the core's objects, and
-//! what this crate keeps for them.
+//! The middle of the crate's three layers, between `values` and `device`: the RDMA core's objects,
+//! and what this crate keeps for them.
 //!
-//! An object knows only those that it is made from: a QP knows its CQs, but a CQ knows no QP other
-//! than by a [`qp_ref::Ref`]. Nothing here knows the [`Operations`](crate::Operations) trait. The
-//! driver's part of an object is a type parameter.
+//! An object knows only the objects that it is made from: a QP knows its CQs, but a CQ knows no QP
+//! other than by a weak reference, the [`qp_ref::Ref`]. Nothing here knows the
+//! [`Operations`](crate::Operations) trait. The driver's part of an object is a type parameter.
 
 pub(crate) mod binding;
 pub(crate) mod cq;

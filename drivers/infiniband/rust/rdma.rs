@@ -11,6 +11,7 @@
 //! use rdma::{Builder, Identity, NodeType, Operations, Registration};
 //!
 //! fn probe<T: Operations>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>> {
+//!     // The array is an arbitrary node GUID. Its leading 2 marks it as locally administered.
 //!     let identity = Identity::new(NodeType::Unspecified, [2, 0, 0, 0, 0, 0, 0, 1]);
 //!     let builder = Builder::new(parent, &identity, Ok(state))?;
 //!     // SAFETY: The registration becomes the driver's data, which is dropped at unbind.
@@ -44,25 +45,28 @@
 //! # Destroying objects
 //!
 //! An object is destroyed by dropping it, which may sleep and cannot fail. The core drops an object
-//! before the objects that it was made from, and all of them before the device's state. When a
-//! device is unregistered, its objects are dropped at once, even if processes have the device open.
+//! before the objects that it was made from, and every object before the driver's value that
+//! implements [`Operations`]. When a device is unregistered, its objects are dropped at once, even
+//! if processes have the device open.
 //!
 //! A process that destroys an object can be told of a failure. So in that case the driver is first
 //! asked, through a method such as [`Operations::try_dereg_mr`]. If the method fails, the object
 //! stays, and must go on working. If it succeeds, the object is dropped. The method is not called
-//! for a kernel client, nor for what a process leaves behind, so the drop must also work alone.
+//! for a kernel client (an in-kernel user of verbs, such as NVMe over RDMA), nor for the objects
+//! that a process leaves behind when it closes the device. So the drop must also work without that
+//! call.
 //!
 //! # What is left to the driver
 //!
 //! This crate cannot know what a device does with a DMA address. The driver must keep memory, such
-//! as a [`Umem`], until the device can no longer reach it.
+//! as a [`Umem`] (a process's pinned memory), until the device can no longer reach it.
 //!
 //! # Layers
 //!
-//! The source has three layers, each of which uses only those before it: `values` has attributes,
-//! work requests and completions; `objects` has what this crate keeps for CQs, QPs, MRs and the
-//! others; and `device` has the table of operations and the registration. [`support`], which fills
-//! gaps in the `kernel` crate, lies below them all.
+//! The source has three layers, each of which uses only the layers below it. From the lowest up:
+//! `values` has attributes, work requests and completions; `objects` has what this crate keeps for
+//! CQs, QPs, MRs and the others; and `device` has the table of operations and the registration.
+//! [`support`], which fills gaps in the `kernel` crate, lies below them all.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -141,9 +145,10 @@ pub mod ioctl {
 
 /// On-demand paging: memory regions that pin nothing, and whose pages the device asks for.
 ///
-/// A driver implements [`Operations::reg_odp_mr`] and the three methods after it, which only edit
-/// its device's page table. It passes the device's page faults to [`odp::MrTable::fault`]. This
-/// crate has the MMU notifiers, their locks and the work that serves faults.
+/// A driver implements [`Operations::reg_odp_mr`] and also `map_pages`, `unmap_pages` and
+/// `resolve_fault`, which only edit its device's page table. It passes the device's page faults to
+/// [`odp::MrTable::fault`]. This crate has the MMU notifiers, their locks and the work that serves
+/// faults.
 ///
 /// C header: [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]

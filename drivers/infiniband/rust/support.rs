@@ -2,7 +2,8 @@
 
 //! What an RDMA driver needs from the rest of the kernel, and the `kernel` crate does not have yet.
 //!
-//! Nothing here is specific to RDMA, and nothing here uses the rest of this crate but its bindings.
+//! Nothing here is specific to RDMA, and nothing here uses the rest of this crate but the crate's C
+//! bindings.
 
 mod bar_window;
 mod bus_master;

@@ -54,7 +54,8 @@ use rdma::{
     wr::{Data, RecvWr, SendWr},
 };
 
-/// A way to misbehave. The numbers are the values of the module parameter `hole`.
+/// A way to misbehave. The numbers are the values of the module parameter `hole`. With the default,
+/// 0, the driver behaves.
 enum Hole {
     /// Completes WRs that were never posted, were refused, have completed, or are of another CQ.
     ForgedCompletions = 1,
@@ -62,7 +63,8 @@ enum Hole {
     EarlyHandlers = 2,
     /// Reports longer GID and P_Key tables after the first query.
     GrowingTables = 3,
-    /// Leaks a builder that has a RoCE port, and registers another RoCE builder without a port.
+    /// Leaks a `Builder` (a device that is not registered yet) that has a RoCE port, and registers
+    /// another RoCE builder without a port.
     ForgottenBuilder = 4,
     /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
@@ -72,7 +74,7 @@ enum Hole {
     LateMemory = 7,
 }
 
-/// Returns whether the module has been loaded to misbehave in this way.
+/// Returns whether the module has been loaded to misbehave in the way `hole`.
 fn tries(hole: Hole) -> bool {
     module_parameters::hole.value() == hole as u32
 }
@@ -80,11 +82,12 @@ fn tries(hole: Hole) -> bool {
 /// The size of a CQ or of a send queue at which the client expects the creation to fail. The value
 /// is arbitrary, but `hostile_client.c` has the same.
 const FAILING_SIZE: u32 = 13;
-/// The first QP number after those of the management QPs.
+/// The first QP number after those of the management QPs, 0 and 1.
 const FIRST_QP_NUM: u32 = 2;
 /// A bit that makes a QP number too large for its 24 bits.
 const QP_NUM_OVERFLOW: u32 = 1 << 24;
-/// The length that [`Hole::GrowingTables`] reports. The core has allocated one entry.
+/// The length that [`Hole::GrowingTables`] reports. It is arbitrary, but more than the one entry
+/// that the first query reports, and that the RDMA core allocates.
 const GROWN_TABLE_LENGTH: u16 = 100;
 
 /// A WR that has been posted, as the completion that the driver will give for it.
@@ -112,7 +115,8 @@ enum DmaMemory {
     Pinned(Umem),
 }
 
-/// The memory of [`Hole::LateMemory`], which outlives the device's binding.
+/// The memory of [`Hole::LateMemory`], which is kept after the driver has been unbound from the PCI
+/// device.
 static KEPT_MEMORY: SetOnce<Arc<Mutex<KVec<DmaMemory>>>> = SetOnce::new();
 
 fn keep_memory(memory: DmaMemory) -> Result {
@@ -121,7 +125,8 @@ fn keep_memory(memory: DmaMemory) -> Result {
     Ok(())
 }
 
-/// At the first probe, maps a page and keeps it. At the next, drops all that has been kept.
+/// At the first probe, maps a page and keeps it. At the next probe, drops all the memory that has
+/// been kept.
 fn keep_or_drop_memory(pci: &pci::Device<Core<'_>>) -> Result {
     if let Some(kept_memory) = KEPT_MEMORY.as_ref() {
         kept_memory.lock().clear();
@@ -149,7 +154,7 @@ struct Qp {
 }
 
 impl Qp {
-    /// Queues a successful completion of a WR.
+    /// Queues a successful completion of the WR that has `token`, for `poll_cq` to find.
     fn record(&self, token: u64, opcode: Opcode) -> Result {
         let wr = PostedWr {
             qp: self.qp_ref.clone(),
@@ -161,7 +166,7 @@ impl Qp {
     }
 
     /// Takes back the last completion that has been queued, as an honest driver would.
-    /// [`Hole::ForgedCompletions`] does not.
+    /// [`Hole::ForgedCompletions`] leaves the completion queued.
     fn forget_last_wr(&self) {
         if !tries(Hole::ForgedCompletions) {
             self.posted.lock().pop();
@@ -169,7 +174,7 @@ impl Qp {
     }
 
     /// Takes back all completions that have been queued, as an honest driver would.
-    /// [`Hole::ForgedCompletions`] does not.
+    /// [`Hole::ForgedCompletions`] leaves the completions queued.
     fn forget_all_wrs(&self) {
         if !tries(Hole::ForgedCompletions) {
             self.posted.lock().clear();
@@ -185,6 +190,7 @@ impl Qp {
             return Ok(());
         }
         let before = checksum(data);
+        // This calls the client's completion handler, which polls the CQ.
         self.cq_notifier.notify();
         // `black_box` makes the compiler read the memory again, instead of reusing `before`.
         let after = checksum(core::hint::black_box(data));
@@ -203,7 +209,7 @@ impl Qp {
     }
 }
 
-/// Reads the client's memory that a WR borrows: its SGEs, or its inline data.
+/// Reads and sums the client's memory that a WR borrows: its SGEs' lengths, or its inline data.
 fn checksum(data: Data<'_>) -> u64 {
     match data {
         Data::SgList(sg_list) => sg_list.iter().map(|sge| u64::from(sge.length)).sum(),
@@ -211,10 +217,12 @@ fn checksum(data: Data<'_>) -> u64 {
     }
 }
 
-/// Pushes completions for made-up tokens, and then the WR's own token twice, whatever its CQ is.
+/// Pushes completions for made-up tokens, and then the WR's own token twice, even if the WR belongs
+/// to another CQ than the one that is being polled.
 fn push_forged_completions(wr: &PostedWr, completions: &mut Completions<'_>) {
     let token = wr.wc.token;
-    // Bits 25 to 62 of a token are a serial number. No real token is 0 or `0xdead_beef`.
+    // Bits 25 to 62 of a token are a serial number, and bit 40 is an arbitrary one of them. A real
+    // token has bit 63 set, so none is 0 or `0xdead_beef`.
     let wrong_serial = token ^ (1 << 40);
     for token in [0, 0xdead_beef, wrong_serial, token, token] {
         completions.push(&wr.qp, &Wc { token, ..wr.wc });
@@ -258,7 +266,8 @@ impl Hostile {
         init.qp_num = FIRST_QP_NUM + self.next_serial();
         if tries(Hole::EarlyHandlers) {
             init.qp_ref.report(qp::Event::Fatal);
-            // The crate itself then fails the creation, with an event pending.
+            // The QP number is made too large, so that the crate itself fails the creation, with an
+            // event pending.
             if must_fail {
                 init.qp_num |= QP_NUM_OVERFLOW;
             }
@@ -312,7 +321,7 @@ impl rdma::Operations for Hostile {
     }
 
     fn query_gid(&self, _port_num: u32, index: u32) -> Result<Gid> {
-        // The core would skip a GID of all zeros.
+        // The GID is arbitrary, but the core would skip one of all zeros.
         Ok(Gid([index as u8 + 1; 16]))
     }
 
@@ -577,8 +586,10 @@ fn register_hostile<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Registration<'
 /// NIC that Ferry emulates for QEMU, and never touches that NIC's registers.
 struct Driver;
 
+/// The NIC's PCI ID, 1af4:10f0, from `Documentation/reference/roce-device.rst`.
 const EMULATED_ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
 
+// The `()`s are the type and the value of an ID's driver data, of which there is none.
 kernel::pci_device_table!(PCI_TABLE, (), [(EMULATED_ROCE, ())]);
 
 impl pci::Driver for Driver {

@@ -11,9 +11,10 @@
 
 /* The driver fails to create a CQ or a send queue of this size, which is otherwise arbitrary. */
 #define FAILING_SIZE 13
-/* These two sizes are arbitrary, but have room for all the WRs of a test. */
+/* CQ_SIZE and QUEUE_DEPTH are arbitrary, but have room for all the WRs of a test. */
 #define CQ_SIZE 16
 #define QUEUE_DEPTH 4
+/* An arbitrary limit on the wait for a handler, long enough for a slow guest. */
 #define TIMEOUT (30 * HZ)
 /* The device has one port and one completion vector. */
 #define PORT_NUM 1
@@ -32,7 +33,7 @@ module_param(hole, uint, 0444);
 MODULE_PARM_DESC(hole, "The way in which the driver misbehaves");
 
 static bool has_failed;
-/* Set when a test reaches its end, so that one that gives up early counts as failed. */
+/* Set when a test reaches its end, so that a test that gives up early counts as failed. */
 static bool has_finished;
 static bool has_modified_qp;
 static int completed_wrs;
@@ -86,6 +87,7 @@ static void expect_event_after_modify(struct ib_event *event, void *context)
 	EXPECT(has_modified_qp);
 }
 
+/* Posts a send that has no data. With @send_flags of 0, it is unsignaled. */
 static int post_send(struct ib_qp *qp, struct ib_cqe *cqe, int send_flags)
 {
 	struct ib_send_wr wr = { .wr_cqe = cqe, .opcode = IB_WR_SEND, .send_flags = send_flags };
@@ -109,6 +111,7 @@ static void check_completions(struct ib_qp *qp, struct ib_cq *other_cq)
 	EXPECT(post_send(qp, unsignaled, 0) == 0);
 	EXPECT(post_send(qp, new_cqe(), IB_SEND_SIGNALED) == 0);
 	EXPECT(ib_post_recv(qp, &recv_wr, NULL) == 0);
+	/* ib_process_cq_direct() handles up to CQ_SIZE completions, and returns how many. */
 	EXPECT(ib_process_cq_direct(other_cq, CQ_SIZE) == 0);
 	/* The two completions are those of the signaled send and of the receive. */
 	EXPECT(ib_process_cq_direct(qp->send_cq, CQ_SIZE) == 2);
@@ -117,6 +120,7 @@ static void check_completions(struct ib_qp *qp, struct ib_cq *other_cq)
 
 	/* A reset discards this WR, so the client frees it, and it must never complete. */
 	EXPECT(post_send(qp, lost_in_reset, IB_SEND_SIGNALED) == 0);
+	/* The modify below releases held events, so expect_event_after_modify() may now run. */
 	has_modified_qp = true;
 	EXPECT(ib_modify_qp(qp, &reset, IB_QP_STATE) == 0);
 	kfree(lost_in_reset);
@@ -165,6 +169,9 @@ static void check_table_lengths(struct ib_device *device)
 	struct ib_port_attr port_attr;
 
 	EXPECT(ib_query_port(device, PORT_NUM, &port_attr) == 0);
+	/*
+	 * The driver reports one entry for each table at its first query, and may claim more later.
+	 */
 	EXPECT(port_attr.gid_tbl_len == 1);
 	EXPECT(port_attr.pkey_tbl_len == 1);
 }
@@ -175,6 +182,10 @@ static void free_cq_unless_error(struct ib_cq *cq)
 		ib_free_cq(cq);
 }
 
+/*
+ * Checks that failed creations call no handler, that the GID and P_Key tables keep their lengths,
+ * and that only the right WRs complete.
+ */
 static void test_completions(struct ib_device *device)
 {
 	struct ib_pd *pd = ib_alloc_pd(device, 0);
@@ -208,7 +219,7 @@ struct queues {
 	struct ib_qp *srq_qp;
 };
 
-/* How many events have arrived, by their type. */
+/* How many events have arrived, by type. The driver reports none above IB_EVENT_SRQ_ERR. */
 static int event_counts[IB_EVENT_SRQ_ERR + 1];
 static DECLARE_COMPLETION(cq_handler_has_run);
 
@@ -262,7 +273,7 @@ static void provoke_events(struct queues *queues)
 	EXPECT(ib_query_port(queues->pd->device, PORT_NUM, &port_attr) == 0);
 }
 
-/* Each event must be held back until its object has been used, and must not be lost. */
+/* The rdma crate must hold each event back until the first use of its object, and lose none. */
 static void test_early_events(struct queues *queues)
 {
 	struct ib_recv_wr recv_wr = {};
@@ -310,7 +321,9 @@ struct test_request {
 	struct ib_send_wr send_wr;
 	struct ib_recv_wr recv_wr;
 	struct ib_sge sge;
+	/* Has room for the arbitrary text that new_request() stores. */
 	char data[8];
+	/* The task that posts the WR. */
 	struct task_struct *poster;
 };
 

@@ -5,10 +5,10 @@
 //! This file has the tables, and what all the functions share. Each child module has the functions
 //! for one kind of object.
 //!
-//! The safety comments use two terms. A *device of `T`* is a [`Device<T>`] that the core is
+//! The safety comments use two terms. A *device of `T`* is a [`Device<T>`] that the RDMA core is
 //! registering, has registered or is unregistering. An object is the core's C structure, followed
 //! by a *Rust part*: what this crate keeps (`extra`), and what the driver keeps (`data`). The
-//! object is *live* while that part is initialised; see [`Object`].
+//! object is *live* while its Rust part is initialised; see [`Object`].
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -66,7 +66,8 @@ macro_rules! ops {
     };
 }
 
-/// The entry of [`ops!`] for an operation that a driver may or may not have.
+/// The entry of [`ops!`] for an operation that a driver may or may not have. `#[vtable]` sets
+/// `T::HAS_FOO` if the driver implements the method `foo`.
 macro_rules! optional {
     ($is_offered:expr, $function:expr) => {
         if $is_offered {
@@ -187,7 +188,7 @@ impl<T: Operations> Adapter<T> {
         }
     }
 
-    /// Returns the operations of a device that has a description.
+    /// Returns the operations of a device that has a node description (`node_desc`).
     pub(super) fn node_desc_ops() -> &'static bindings::ib_device_ops {
         ops! {
             modify_device: Some(Self::modify_device),
@@ -325,7 +326,8 @@ impl<T: Operations> Adapter<T> {
     }
 
     /// Makes an object live that the core has allocated. `extra` becomes this crate's part of the
-    /// object, and `init_data` makes the driver's part.
+    /// object, and `init_data` makes the driver's part: it gets the driver, the calling process if
+    /// there is one, and the uninitialised [`Place`] to fill.
     ///
     /// # Safety
     ///
@@ -353,9 +355,11 @@ impl<T: Operations> Adapter<T> {
         unsafe { Object::create(raw, udata, extra, init_data) }
     }
 
-    /// Asks the driver whether an object may be destroyed, if a process has asked for that.
+    /// Asks the driver, through `try_destroy`, whether an object may be destroyed. The driver is
+    /// asked only if a process has called the destroy verb itself.
     ///
-    /// Any other destroy must not fail: the core would warn, and leak the object.
+    /// A kernel client's destroy, or the cleanup after a process, must not fail: the core would
+    /// warn, and leak the object.
     ///
     /// # Safety
     ///
@@ -392,7 +396,8 @@ impl<T: Operations> Adapter<T> {
     }
 }
 
-/// Returns the user context that owns a uobject, or null for the null of a kernel client's object.
+/// Returns the user context that owns a uobject, or null if `uobject` is null, as it is for a
+/// kernel client's object.
 ///
 /// # Safety
 ///

@@ -14,7 +14,8 @@ use kernel::{
 /// The port number of an event that concerns the whole device.
 const NO_PORT: u32 = 0;
 
-/// Calls [`is_alive`](crate::Operations::is_alive) of a device's driver, whose type it erases.
+/// A function that calls [`is_alive`](crate::Operations::is_alive) of a device's driver, so that
+/// the monitor need not know the driver's type.
 pub(super) type IsAlive = unsafe fn(*mut bindings::ib_device) -> bool;
 
 /// The state of a [`Monitor`].
@@ -64,7 +65,7 @@ impl Monitor {
         self.inner.lock().device = device;
     }
 
-    /// Lets the monitor report the device's death, even one that it has noticed earlier.
+    /// Lets the monitor report the device's death, even if it has noticed the death earlier.
     ///
     /// # Safety
     ///
@@ -88,8 +89,8 @@ impl Job for Monitor {
         };
         let mut inner = self.inner.lock();
         if !inner.is_dead {
-            // SAFETY: By the invariant of `MonitorInner` this may be called, since the monitor
-            // runs.
+            // SAFETY: By the invariant of `MonitorInner`, `is_alive` may be called, since the
+            // monitor runs.
             inner.is_dead = !unsafe { is_alive(inner.device) };
         }
         if !inner.is_dead || !inner.is_registered {

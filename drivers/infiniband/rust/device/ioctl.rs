@@ -14,7 +14,7 @@ use kernel::prelude::*;
 /// The function that serves a method.
 pub(super) type Handler = unsafe extern "C" fn(*mut bindings::uverbs_attr_bundle) -> c_int;
 
-/// Returns whether `id` lies in the drivers' namespace, which is number 1. The core's is 0.
+/// Returns whether `id` lies in the drivers' namespace, which is number 1. The RDMA core's is 0.
 fn is_driver_id(id: u16) -> bool {
     id >> bindings::UVERBS_ID_NS_SHIFT == 1
 }
@@ -43,6 +43,7 @@ pub(super) fn buffer_desc_attr(id: u16) -> bindings::uverbs_attr_def {
     let mut def = mandatory_attr(id, bindings::uverbs_attr_type_UVERBS_ATTR_TYPE_PTR_IN);
     def.attr.u.ptr.len = len;
     def.attr.u.ptr.min_len = len;
+    // A process may pass a longer structure, if the excess is all zeros.
     def.attr.set_zero_trailing(1);
     def
 }
@@ -57,7 +58,9 @@ pub(super) fn mr_handle_attr(id: u16) -> bindings::uverbs_attr_def {
 
 /// The description of one method of one of the core's objects.
 ///
-/// Each field points into the allocation of the field before it, so the value itself may move.
+/// The fields form a chain of pointers, from `object` through `_method_pointer`, `_method` and
+/// `_attr_pointers` to `_attrs`. Each pointer leads to a heap allocation, so the `Method` itself
+/// may move.
 pub(super) struct Method {
     _attrs: KVec<bindings::uverbs_attr_def>,
     _attr_pointers: KVec<*const bindings::uverbs_attr_def>,
@@ -135,7 +138,8 @@ unsafe impl Send for DriverDef {}
 unsafe impl Sync for DriverDef {}
 
 impl DriverDef {
-    /// Adds a method. Fails with `EEXIST` if one has been added to the same object.
+    /// Adds a method. Fails with `EEXIST` if another method has been added to the same uverbs
+    /// object.
     ///
     /// No two features of this crate add to the same object, so `EEXIST` means that a driver has
     /// enabled one feature twice.

@@ -53,14 +53,15 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 
 /// The state of one device, and its verbs: `struct ib_device_ops`.
 ///
-/// Only the three queries at the start are required. A verb that the driver leaves out is either
-/// not offered to the core, or fails with `EOPNOTSUPP`. A kind of object that the device does not
-/// have can be [`Infallible`](core::convert::Infallible).
+/// Only `query_device`, `query_port` and `query_pkey` are required. A verb that the driver leaves
+/// out is either not offered to the RDMA core, or fails with `EOPNOTSUPP`. A kind of object that
+/// the device does not have can be [`Infallible`](core::convert::Infallible).
 ///
 /// Any number of methods may run at once, even on the same object, and some run while the device is
 /// being registered or unregistered. A method that takes `&self` may sleep, unless it says that it
-/// must not. Where a method takes an optional [`User`] or [`Udata`], `None` means that a kernel
-/// client is calling.
+/// must not. Where a method takes an optional [`User`] (the calling process) or [`Udata`] (the
+/// driver's own part of that process's request and response), `None` means that a kernel client is
+/// calling.
 ///
 /// # Kernel clients
 ///
@@ -69,15 +70,16 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 /// [`req_notify_cq`](Self::req_notify_cq) and [`get_dma_mr`](Self::get_dma_mr). Processes cannot
 /// reach these, because the core leaves them out of `uverbs_cmd_mask`.
 ///
-/// The first four are the data path. They are called in any context, even with interrupts off, and
-/// must not sleep. Each WR comes with a *token*, which stands for the client's `wr_id`, and which
-/// the driver puts into the WR's completion. A post returns an error at the first WR that it cannot
-/// take, and the client is told that the last WR which the iterator gave has failed. A long list of
-/// WRs may come in several calls. All that a WR refers to stays valid until the post returns, even
-/// if the driver has completed the WR by then: the client gets that completion only afterwards.
+/// All of these but `get_dma_mr` are the data path. The data path is called in any context, even
+/// with interrupts off, and must not sleep. Each WR comes with a *token*, which stands for the
+/// client's `wr_id`, and which the driver puts into the WR's completion. A post returns an error at
+/// the first WR that it cannot take, and the client is told that the last WR which the iterator
+/// gave has failed. A long list of WRs may come in several calls. All that a WR refers to stays
+/// valid until the post returns, even if the driver has completed the WR by then: the client gets
+/// that completion only afterwards.
 ///
-/// A client drains a QP by posting a WR in the error state. So in that state both posts must take
-/// any WR, and flush it after all earlier ones.
+/// A client drains a QP by posting a WR in the error state. So in that state `post_send` and
+/// `post_recv` must take any WR, and flush it after all earlier ones.
 ///
 /// # Examples
 ///
@@ -98,6 +100,7 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 ///
 /// /// The body of an `alloc_pd`.
 /// fn alloc_pd<T: Operations>(user: Option<&mut User<'_, T>>) -> impl PinInit<Pd, Error> {
+///     // The number is arbitrary. A real driver gets it from its device.
 ///     let pd = Pd { number: 7 };
 ///     if let Some(user) = user {
 ///         // If the response cannot be written, the PD is dropped.
@@ -132,9 +135,11 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 ///     Op::LocalInv { invalidate_rkey: 1 },
 ///     Op::Send { imm_data: None },
 /// ];
+/// // The token of each WR and the rkey, all 1, are arbitrary.
 /// let wrs = ops.map(|op| SendWr::<(), ()>::new(1, op, Data::SgList(&sg_list)));
 /// let mut wqe_count = 0;
 /// assert_eq!(post_send(wrs.into_iter(), |_, _| wqe_count += 1), Err(EINVAL));
+/// // Only the send before the unsupported `LocalInv` has been posted.
 /// assert_eq!(wqe_count, 1);
 /// ```
 #[vtable]
@@ -157,11 +162,12 @@ pub trait Operations: Send + Sync + Sized {
     #[doc(alias = "reg_user_mr_dmabuf")]
     const SUPPORTS_DMABUF: bool = false;
 
-    /// The ioctl method that [`Self::query_mr`] serves. A driver sets both or neither.
+    /// The ioctl method that [`Self::query_mr`] serves. A driver sets this constant if and only if
+    /// it implements `query_mr`.
     const QUERY_MR_METHOD: Option<QueryMrMethod> = None;
 
-    /// The attribute that carries the response of [`Self::query_ucontext`]. A driver sets both or
-    /// neither.
+    /// The attribute that carries the response of [`Self::query_ucontext`]. A driver sets this
+    /// constant if and only if it implements `query_ucontext`.
     const QUERY_UCONTEXT_ATTR: Option<OutputAttr> = None;
 
     /// The driver's part of a user context, which stands for an open uverbs file.
@@ -196,7 +202,8 @@ pub trait Operations: Send + Sync + Sized {
 
     /// Writes the firmware's version, for `fw_ver` in sysfs and for `rdma dev`.
     ///
-    /// A write that would take the text beyond 31 bytes fails, and the text ends before it.
+    /// A write that would take the text beyond 31 bytes (`IB_FW_VERSION_NAME_MAX`, less the NUL)
+    /// fails, and the text ends before that write.
     fn get_dev_fw_str(&self, _out: &mut dyn fmt::Write) -> fmt::Result {
         Ok(())
     }
@@ -214,7 +221,7 @@ pub trait Operations: Send + Sync + Sized {
     /// driver can count the error.
     fn note_refusal(&self, _call: Refused) {}
 
-    // A RoCE port. A driver that implements these calls `Builder::roce`.
+    // A RoCE port. A driver that implements `add_gid` or `set_mtu` calls `Builder::roce`.
 
     /// Sets an entry of a RoCE port's GID table. It goes with [`Self::del_gid`].
     fn add_gid(&self, _index: u16, _attr: &GidAttr) -> Result {
@@ -245,7 +252,8 @@ pub trait Operations: Send + Sync + Sized {
         iter::empty()
     }
 
-    /// Reads the counters of `scope` into `values`, which has an element for each of their names.
+    /// Reads the counters of `scope` into `values`, which has an element for each counter, in the
+    /// order of `hw_device_stats_names` or `hw_port_stats_names`.
     fn get_hw_stats(&self, _scope: StatsScope, _values: &mut [u64]) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -419,7 +427,8 @@ pub trait Operations: Send + Sync + Sized {
         Err(EOPNOTSUPP)
     }
 
-    /// Moves an MR to `pd`, which may be its own, and sets its access flags. Its keys stay.
+    /// Moves an MR to `pd`, which may be the PD that it has, and sets its access flags. Its keys
+    /// stay.
     ///
     /// A reregistration that needs other pages, or pages that are pinned for writing, does not get
     /// here. This crate then registers a new MR, with new keys, and calls [`Self::try_dereg_mr`]
@@ -443,16 +452,16 @@ pub trait Operations: Send + Sync + Sized {
         Ok(())
     }
 
-    // On-demand paging. A driver that implements these four calls `Builder::odp`.
+    // On-demand paging. A driver that implements `reg_odp_mr` calls `Builder::odp`.
 
     /// Creates an on-demand paging MR that has no pages yet, and sets `keys`.
     ///
     /// An implicit MR covers all addresses, and an explicit one may have a length of 0.
     ///
     /// Memory reclaim waits for [`Self::unmap_pages`], which in turn waits for [`Self::map_pages`].
-    /// Both may sleep, but neither may allocate with `GFP_KERNEL`, nor wait for a lock under which
-    /// anything allocates that way. Both can be called until the MR is dropped, even during and
-    /// after a successful [`Self::try_dereg_mr`].
+    /// Those two methods may sleep, but neither may allocate with `GFP_KERNEL`, nor wait for a lock
+    /// under which anything allocates that way. Both can be called until the MR is dropped, even
+    /// during and after a successful [`Self::try_dereg_mr`].
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     fn reg_odp_mr(
         &self,
@@ -548,7 +557,8 @@ pub trait Operations: Send + Sync + Sized {
         Err(EOPNOTSUPP)
     }
 
-    // Completion counters. A driver that implements this calls `Builder::comp_cntr`.
+    // Completion counters. A driver that implements `query_comp_cntr_caps` calls
+    // `Builder::comp_cntr`.
 
     /// Returns the limits of the device's completion counters, whose verbs are in
     /// [`CompCntrOperations`](comp_cntr::CompCntrOperations).
@@ -620,9 +630,9 @@ pub(super) const fn assert_consistent<T: Operations>() {
 /// The counters that [`Operations::get_hw_stats`] is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatsScope {
-    /// Those of the device as a whole.
+    /// The counters of the device as a whole.
     Device,
-    /// Those of the port with this number.
+    /// The counters of the port with this number.
     Port(u32),
 }
 

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocates a device, gives it a driver's operations, and registers it with the core.
+//! Allocates a device, gives it a driver's operations, and registers it with the RDMA core.
+//!
+//! `Adapter<T>` has the C functions that call the driver `T`. A `State<T>` holds the driver and
+//! what this crate keeps for the device. A `Device<T>` is the `struct ib_device`, extended with a
+//! pointer to that state.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -87,8 +91,8 @@ pub struct Builder<'a, T: Operations> {
 impl<'a, T: Operations> Builder<'a, T> {
     /// Makes a device that does its DMA as `parent`, and has the verbs that `T` implements.
     ///
-    /// Fails with `EINVAL` if a count in `identity` is out of range, or if the parent's bus has not
-    /// set it up for DMA.
+    /// Fails with `EINVAL` if `phys_port_cnt` or `num_comp_vectors` in `identity` is out of range,
+    /// or if the parent's bus has not set it up for DMA.
     pub fn new(
         parent: &'a device::Device<Bound>,
         identity: &Identity,
@@ -168,7 +172,8 @@ impl<'a, T: Operations> Builder<'a, T> {
         }
     }
 
-    /// Asks the driver for the names of its counters, and offers the sets that are not empty.
+    /// Asks the driver for the names of the device's counters and of the ports' counters, and
+    /// offers each of the two sets to the core unless it is empty.
     fn add_hw_stats(&mut self) -> Result {
         let device_stats = StatDescs::new(self.state.driver.hw_device_stats_names())?;
         let port_stats = StatDescs::new(self.state.driver.hw_port_stats_names())?;
@@ -282,8 +287,8 @@ impl<'a, T: Operations> Builder<'a, T> {
     /// [`Type::Gsi`](crate::qp::Type::Gsi) during the registration, and AHs where it cannot sleep;
     /// see [`Operations::AH_MAY_SLEEP`].
     ///
-    /// Fails with `EINVAL` if the device has several ports or this is the second call, and with
-    /// `EBUSY` if `port` has been given to a device before.
+    /// Fails with `EINVAL` if the device has several ports or `roce` has already been called, and
+    /// with `EBUSY` if `port` has been given to a device before.
     pub fn roce(mut self, port: &Arc<Port>, mac: [u8; 6]) -> Result<Self> {
         const { assert!(T::HAS_ADD_GID, "implement add_gid and del_gid") };
 
@@ -306,7 +311,7 @@ impl<'a, T: Operations> Builder<'a, T> {
     /// Returns the name of a method of the builder that the driver needs, but has not called.
     ///
     /// Rust cannot ask whether `T` implements a trait. But a driver that has a feature also reports
-    /// its limits, or implements its methods in [`Operations`].
+    /// the feature's limits, or implements the feature's methods in [`Operations`].
     fn find_missing_call(&mut self) -> Result<Option<&'static str>> {
         let attr = self.state.driver.query_device(None)?;
         let has_xrc = attr.device_cap_flags.contains(DeviceCapFlag::Xrc);
@@ -334,8 +339,8 @@ impl<'a, T: Operations> Builder<'a, T> {
 
     /// Registers the device. The core replaces a `%d` in `name` with the first free number.
     ///
-    /// Fails with `EINVAL` if `name` has any other conversion. It also fails with `EINVAL`, and
-    /// logs why, if the driver implements or advertises a feature that it has not
+    /// Fails with `EINVAL` if `name` has any conversion but a single `%d`. It also fails with
+    /// `EINVAL`, and logs why, if the driver implements or advertises a feature that it has not
     /// [enabled](crate#optional-verbs).
     ///
     /// # Safety

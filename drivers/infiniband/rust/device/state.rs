@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device's state, and the way to it from the `struct ib_device` that the core passes to verbs.
+//! A device's state, and the way to it from the `struct ib_device` that the RDMA core passes to
+//! verbs.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -45,7 +46,8 @@ pub(super) type CreateSrq = unsafe fn(
 /// What the calls on a [`Builder`](crate::Builder) add to the verbs that every device has.
 ///
 /// `create_qp` knows only that a driver implements [`Operations`](crate::Operations). So it reaches
-/// the methods of the other traits through these pointers, which are for the device's own driver.
+/// the methods of `SrqOperations` and `XrcOperations` through these pointers, which are for the
+/// device's own driver.
 #[derive(Default)]
 pub(super) struct Features {
     pub(super) create_qp_with_srq: Option<CreateQp>,
@@ -57,8 +59,8 @@ pub(super) struct Features {
 
 /// What this crate keeps for a device, and the state of its driver `T`.
 ///
-/// The fields are dropped in this order. `roce` and `monitor` can call the driver until they are
-/// dropped, so they come before `driver`.
+/// The fields are dropped in the order of their declaration. `roce` and `monitor` can call the
+/// driver until they are dropped, so they come before `driver`.
 #[pin_data]
 pub(super) struct State<T> {
     /// Tracks whether the device's parent is still bound to its driver.
@@ -113,9 +115,9 @@ impl<T> State<T> {
 
 /// The core's allocation for a device of the driver `T`.
 ///
-/// The core can keep the allocation after the driver has gone, and calls no destructor for it. So
-/// the state is allocated apart, and belongs to the [`Builder`](crate::Builder), and then to the
-/// [`Registration`](crate::Registration).
+/// The core can keep the allocation after the driver has gone, and calls no destructor for the
+/// allocation. So the state is allocated apart, and belongs to the [`Builder`](crate::Builder), and
+/// then to the [`Registration`](crate::Registration).
 ///
 /// # Invariants
 ///
@@ -123,6 +125,7 @@ impl<T> State<T> {
 /// That is after `ib_unregister_device` has returned, and so after the core's last call of a verb.
 #[repr(C)]
 pub(super) struct Device<T> {
+    /// The `struct ib_device`, and a pointer to the state's `binding`.
     header: DeviceHeader,
     state: *const State<T>,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names of a driver's `hw_counters`, in the form that the core reads.
+//! The names of a driver's `hw_counters`, in the form that the RDMA core reads.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -35,7 +35,7 @@ impl StatDescs {
         self.0.is_empty()
     }
 
-    /// Allocates zeroed counters with these names, or returns null if there is no memory.
+    /// Allocates zeroed counters with the names in `self`, or returns null if there is no memory.
     ///
     /// # Safety
     ///

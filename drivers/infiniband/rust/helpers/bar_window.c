@@ -21,6 +21,7 @@ __rust_helper void __iomem *rust_helper_ioremap_bar(phys_addr_t start, size_t si
 	return ioremap(start, size);
 }
 
+/* @count is in 64-bit words. */
 __rust_helper void rust_helper_iowrite64_burst(void __iomem *to, const void *from, size_t count)
 {
 	__iowrite64_copy(to, from, count);

@@ -9,7 +9,7 @@ __rust_helper void rust_helper_init_periodic_work(struct delayed_work *work, wor
 						  struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, function);
-	/* INIT_DELAYED_WORK() has given every caller the same lockdep class. */
+	/* INIT_DELAYED_WORK() gives every caller one lockdep class, so replace it with @key. */
 	lockdep_init_map(&work->work.lockdep_map, "(work_completion)periodic", key, 0);
 }
 

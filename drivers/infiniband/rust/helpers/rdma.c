@@ -83,7 +83,7 @@ __rust_helper size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, un
 	return ib_umem_num_dma_blocks(umem, size);
 }
 
-/* Copies the DMA address and the length of @count entries, and returns the entry after them. */
+/* Copies the DMA address and length of @count entries to @ranges. Returns the next entry. */
 __rust_helper struct scatterlist *rust_helper_rdma_sg_read(struct scatterlist *sg, size_t count,
 							   u64 (*ranges)[2])
 {
@@ -152,12 +152,13 @@ __rust_helper int rust_helper_rdma_user_mmap_entry_io(struct ib_ucontext *contex
 	return rdma_user_mmap_io(context, vma, pfn, size, prot, entry);
 }
 
+/* Initialises the work that calls a CQ's completion handler. */
 __rust_helper void rust_helper_rdma_init_notify_work(struct work_struct *work, work_func_t function)
 {
 	INIT_WORK(work, function);
 }
 
-/* Storage clients' I/O completes through this workqueue, so memory reclaim can wait for it. */
+/* Runs CQs' completion handlers. Storage I/O completes there, so reclaim can wait for it. */
 __rust_helper struct workqueue_struct *rust_helper_rdma_alloc_notify_queue(void)
 {
 	return alloc_workqueue("rdma_notify", WQ_MEM_RECLAIM | WQ_HIGHPRI | WQ_PERCPU, 0);
@@ -181,7 +182,7 @@ __rust_helper void rust_helper_mmu_interval_set_seq(struct mmu_interval_notifier
 	mmu_interval_set_seq(notifier, sequence);
 }
 
-/* This has its own INIT_WORK(), so that fault work and notify work get two lockdep classes. */
+/* Not shared with rdma_init_notify_work(): each INIT_WORK() has its own lockdep class. */
 __rust_helper void rust_helper_rdma_init_fault_work(struct work_struct *work, work_func_t function)
 {
 	INIT_WORK(work, function);

@@ -2,10 +2,10 @@
 
 //! Tracks whether an RDMA device's parent, such as a PCI function, is still bound to its driver.
 //!
-//! A safe driver can keep a [`Umem`](crate::Umem) for as long as it likes, but unmapping one is
-//! sound only while the parent is bound. Unmapping can sleep, so the guard of a `Devres`, which is
-//! an RCU read lock, cannot protect the unmapping. A [`Binding`] gives a guard under which one may
-//! sleep.
+//! A safe driver can keep a [`Umem`](crate::Umem), a process's pinned and DMA-mapped memory, for as
+//! long as it likes, but unmapping that memory is sound only while the parent is bound. Unmapping
+//! can sleep, so the guard of a `Devres`, which is an RCU read lock, cannot protect the unmapping.
+//! A [`Binding`] gives a guard under which one may sleep.
 
 use crate::bindings;
 use kernel::{
@@ -62,7 +62,8 @@ impl Binding {
 
     /// Returns a guard that keeps the parent bound, or `None` if it has been unbound.
     ///
-    /// The guard must be dropped before `self`, whose drop would otherwise wait for it for ever.
+    /// The guard must be dropped before `self`, whose drop would otherwise wait for the guard for
+    /// ever.
     pub(crate) fn try_keep_bound(&self) -> Option<Arc<BoundGuard>> {
         self.0.try_access()?.guard.clone()
     }
@@ -74,7 +75,7 @@ pub(crate) struct DeviceHeader {
     core: Opaque<bindings::ib_device>,
     /// The binding of the device's parent, as [`Arc::as_ptr`] gives it. It is set before the device
     /// is registered. The pointer owns no reference. `State::binding`, in `device/state.rs`, holds
-    /// one for as long as the device is registered.
+    /// a reference for as long as the device is registered.
     pub(crate) binding: *const Binding,
 }
 

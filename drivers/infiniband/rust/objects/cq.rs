@@ -14,7 +14,7 @@ use kernel::{prelude::*, sync::Arc};
 
 impl_core_object!(ib_cq, Extra = Extra);
 
-/// This crate's part of a CQ.
+/// What this crate keeps for a CQ, beside the `struct ib_cq` and the driver's own data.
 pub(crate) struct Extra {
     /// Connects the driver's [`Notifier`] to the CQ's handlers, until the CQ is destroyed.
     pub(crate) subscription: Subscription,
@@ -26,7 +26,8 @@ pub(crate) struct Extra {
 impl Extra {
     pub(crate) fn for_process() -> Result<Self> {
         let subscription = Subscription::new()?;
-        // A process arms its CQ without the kernel, so the CQ may be armed at any time.
+        // A process arms its CQ without the kernel, so the CQ may be armed at any time. The
+        // notifier would drop the completion events of a CQ that it took to be unarmed.
         subscription.set_armed();
         Ok(Self {
             subscription,
@@ -47,9 +48,11 @@ impl Extra {
 /// The attributes of a new CQ: `struct ib_cq_init_attr`.
 #[doc(alias = "ib_cq_init_attr")]
 pub struct CqInit {
-    /// The least number of CQEs, which is not 0. The driver sets it to the number that the CQ has.
+    /// The minimum number of CQEs, which is not 0. The driver sets it to the number that the CQ
+    /// has.
     pub cqe: u32,
-    /// The completion vector. The core checks its range for a process, but not for a kernel client.
+    /// The completion vector. The RDMA core checks its range for a process, but not for a kernel
+    /// client.
     pub comp_vector: u32,
     /// Whether completions must have timestamps. Only a process asks for them, and only if the
     /// device has a [`timestamp_mask`](crate::DeviceAttr::timestamp_mask).

@@ -10,12 +10,13 @@ use kernel::{error::to_result, prelude::*};
 
 /// The `RDMA_NLDEV_ATTR_DRIVER` table of one object, in a netlink message that any user can read.
 ///
-/// A method fails if the message is full. The driver returns that error, and the core then asks it
-/// again with a new message.
+/// A method fails if the message is full. The driver returns that error, and the RDMA core then
+/// asks the driver again with a new message.
 ///
 /// # Invariants
 ///
-/// `message` is valid, and nothing else uses it. `table`, if set, is an open nest in it.
+/// `message` is valid, and nothing else uses it. `table`, if set, is an open nest (a nested
+/// attribute that has not been ended) in `message`.
 ///
 /// # Examples
 ///

@@ -30,7 +30,7 @@ pub(crate) unsafe fn dispatch(
 ) {
     let mut event = new_event(device, event_type);
     event.element.port_num = port_num;
-    // SAFETY: The event's device is registered, and the core copies the event.
+    // SAFETY: The event's device is registered, and the RDMA core copies the event.
     unsafe { bindings::ib_dispatch_event(&event) };
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A weak reference from a driver to one of the core's QPs or SRQs.
+//! A weak reference from a driver to one of the RDMA core's QPs or SRQs.
 //!
 //! A driver reports events from its interrupt handler, which can run before an object has been set
 //! up and after it has been destroyed. A [`Link`] makes that safe: it holds early events back, and
@@ -31,8 +31,8 @@ pub(crate) struct Link<C, P> {
     /// What this crate needs whenever the driver names the object, even a destroyed one: the
     /// outstanding WRs of a kernel client's QP or SRQ.
     pub(crate) payload: P,
-    /// A bit for each type of event that waits for [`LinkOwner::release_events`], or `None` once
-    /// `release_events` has been called.
+    /// A bit, `1 << event_type`, for each type of event that waits for
+    /// [`LinkOwner::release_events`], or `None` once `release_events` has been called.
     #[pin]
     held_events: SpinLockIrq<Option<u32>>,
 }
@@ -51,6 +51,7 @@ impl<C: EventSource, P> Link<C, P> {
     pub(crate) fn report(&self, event_type: bindings::ib_event_type) {
         let mut held_events = self.held_events.lock();
         if let Some(held) = &mut *held_events {
+            // This relies on every value of `enum ib_event_type` being less than 32.
             *held |= 1 << event_type;
             return;
         }
@@ -101,7 +102,7 @@ impl<C, P> LinkOwner<C, P> {
 impl<C: EventSource, P> LinkOwner<C, P> {
     /// Delivers the events that have been held back, and lets later ones through.
     ///
-    /// Returns whether this was the first call.
+    /// Returns whether this was the first call of `release_events` on the link.
     ///
     /// # Safety
     ///

@@ -47,8 +47,8 @@ enum Backing {
     },
 }
 
-/// A `struct rdma_user_mmap_entry`. The core counts its references, and calls [`mmap_free`] when
-/// the last one is gone.
+/// A `struct rdma_user_mmap_entry`. The RDMA core counts its references, and calls [`mmap_free`]
+/// when the last one is gone.
 #[repr(C)]
 struct Entry {
     core: Opaque<bindings::rdma_user_mmap_entry>,
@@ -57,7 +57,8 @@ struct Entry {
     next: Option<NonNull<Entry>>,
 }
 
-/// The mmap entries of one object, as a linked list. Dropping it removes them.
+/// The mmap entries of one object, as a linked list. Dropping the list removes the entries from
+/// their context.
 ///
 /// # Invariants
 ///
@@ -154,7 +155,8 @@ pub(crate) unsafe extern "C" fn mmap_free(entry: *mut bindings::rdma_user_mmap_e
     drop(unsafe { KBox::from_raw(entry.cast::<Entry>()) });
 }
 
-/// Maps the entry that the offset of `vma` names. Fails with `EINVAL` if there is none of its size.
+/// Maps the entry that the offset of `vma` names. Fails with `EINVAL` if there is no such entry, or
+/// its size is not that of `vma`.
 ///
 /// # Safety
 ///
@@ -181,7 +183,8 @@ pub(crate) unsafe fn mmap(
 /// # Safety
 ///
 /// `mmap` is setting up `vma` on the file of `context`, a live context of one of this crate's
-/// devices. The caller holds a reference to `entry`, which is in `context` and as long as `vma`.
+/// devices. The caller holds a reference to `entry`, which is in `context` and has the length of
+/// `vma`.
 unsafe fn map_entry(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
@@ -205,8 +208,9 @@ unsafe fn map_entry(
             let vm_start = unsafe { range.__bindgen_anon_1.vm_start };
             for (index, page) in pages.pages().enumerate() {
                 let address = vm_start + index * PAGE_SIZE;
-                // SAFETY: The address lies in the VMA, which is as long as the pages. The mapping
-                // takes its own reference to the page, which holds only what the process may see.
+                // SAFETY: The address lies in the VMA, which has the length of the pages. The
+                // mapping takes its own reference to the page, which holds only what the process
+                // may see.
                 to_result(unsafe { bindings::vm_insert_page(vma, address, page) })?;
             }
             Ok(())

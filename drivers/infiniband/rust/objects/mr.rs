@@ -2,7 +2,8 @@
 
 //! The allocation of a memory region (MR), and what this crate keeps for one.
 //!
-//! The core allocates every other kind of object. An MR is the driver's to allocate and to free.
+//! The RDMA core allocates every other kind of object. An MR is the driver's to allocate and to
+//! free.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -11,7 +12,8 @@ use crate::{bindings, values::mr::Keys};
 use core::{mem::MaybeUninit, ptr};
 use kernel::{prelude::*, sync::atomic::Atomic};
 
-// Programs have thousands of MRs. So this crate's part, which many do not need, is allocated apart.
+// Programs have thousands of MRs. So this crate's part, which many MRs do not need, is allocated
+// apart. `Mappings = ()` saves the room for mmap entries, which an MR never has.
 impl_core_object!(ib_mr, Extra = Option<KBox<Extra>>, Mappings = ());
 
 /// This crate's part of an MR that is for fast registration, is paged on demand, or can be
@@ -49,8 +51,8 @@ impl Extra {
 
 /// Allocates an MR, and has `init_data` set its keys and make the driver's part, which is an `M`.
 ///
-/// The result is *live*, which means that its Rust part is initialised, until it is given to
-/// [`destroy`]. Its C part is zeroed but for the keys.
+/// The result is *live*, which means that its Rust part (`extra` and the `M`) is initialised, until
+/// it is given to [`destroy`]. Its C part, the `struct ib_mr`, is zeroed but for the keys.
 pub(crate) fn create<M>(
     extra: Option<Extra>,
     init_data: impl FnOnce(&mut Keys, Place<'_, M>) -> Result<Filled>,

@@ -2,6 +2,10 @@
 
 //! Calls the completion handler and the event handler of a completion queue (CQ).
 //!
+//! The driver keeps a [`Notifier`], by which it reports events. The CQ keeps the [`Subscription`],
+//! which is *open* from the end of the CQ's creation until its destruction. The notifier reaches
+//! the CQ only while the subscription is open.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::event::EventSource;
@@ -75,10 +79,10 @@ struct HeldEvents {
 /// Calls a CQ's handlers for a driver, and only when that is safe.
 ///
 /// The completion handler never runs twice at once, and no handler runs once the CQ is being
-/// destroyed. Nor does one run too early. An event is dropped while the CQ is being created, and so
-/// is a completion event before a kernel client has first armed the CQ. Later events of a kernel
-/// client's CQ are held back until a QP that uses the CQ has been modified, because until then the
-/// core and the client may not have set up what their handlers use.
+/// destroyed. Nor does a handler run too early. An event is dropped while the CQ is being created,
+/// and so is a completion event before a kernel client has first armed the CQ. Later events of a
+/// kernel client's CQ are held back until a QP that uses the CQ has been modified, because until
+/// then the RDMA core and the client may not have set up what their handlers use.
 ///
 /// # Examples
 ///
@@ -148,7 +152,8 @@ impl Notifier {
         unsafe { handler(cq, context) };
     }
 
-    /// Reports `IB_EVENT_CQ_ERR`: the CQ has overrun. This is for interrupt handlers too.
+    /// Reports `IB_EVENT_CQ_ERR`: the CQ has overrun. Like [`Self::notify`], this is for interrupt
+    /// handlers.
     pub fn report_overrun(&self) {
         let mut consumer = self.consumer.lock();
         let cq = consumer.cq.0;
@@ -215,9 +220,10 @@ impl Subscription {
     ///
     /// # Safety
     ///
-    /// `cq` is valid. Both it and `workqueue` outlive `self`.
+    /// `cq` is valid. Both `cq` and `workqueue` outlive `self`.
     pub(crate) unsafe fn open(&self, cq: *mut bindings::ib_cq, workqueue: &NotifyQueue) {
-        // INVARIANT: Both outlive `self`, and `close` clears the pointers when `self` is dropped.
+        // INVARIANT: `cq` and `workqueue` outlive `self`, and `close` clears the pointers when
+        // `self` is dropped.
         self.0.consumer.lock().cq.0 = cq;
         self.0.workqueue.lock().0 = workqueue.0.as_ptr();
     }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The layout that every verbs object shares: the core's structure, followed by the Rust part.
+//! The layout that every verbs object shares: the RDMA core's structure, followed by the Rust part.
 //!
 //! A C driver embeds `struct ib_pd` and its like at the start of its own structures, and tells the
-//! core their sizes. [`Object`] is that structure for a Rust driver.
+//! core their sizes. [`Object`] is such an enclosing structure for a Rust driver. Its *Rust part*
+//! is all that follows the core's structure.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -16,7 +17,8 @@ use kernel::{prelude::*, types::Opaque};
 pub(crate) trait CoreObject: Sized {
     /// What this crate keeps for each object of the kind.
     type Extra;
-    /// [`Mappings`], or `()` to save their space in a kind of object that is never mapped.
+    /// The object's list of mmap entries, [`Mappings`], or `()` to save their space in a kind of
+    /// object that is never mapped.
     type Mappings: From<Mappings>;
 
     /// Returns the device that an object belongs to.
@@ -86,7 +88,8 @@ impl<C: CoreObject, D> Object<C, D> {
     /// Initialises the Rust part of an object.
     ///
     /// `init_data` gets the calling process, if there is one, and the place for the driver's part.
-    /// If it fails, the mmap entries that it has inserted are removed, and `extra` is dropped.
+    /// If `init_data` fails, the mmap entries that it has inserted are removed, and `extra` is
+    /// dropped.
     ///
     /// # Safety
     ///
@@ -181,7 +184,8 @@ pub(crate) struct Place<'a, D>(&'a mut MaybeUninit<D>);
 
 /// Proof that a [`Place`] has been initialised.
 ///
-/// Whoever gets one must return it at once: after an error, the driver's part would not be dropped.
+/// Whoever gets a `Filled` must return it at once: if an error were returned instead, the driver's
+/// part would not be dropped.
 pub(crate) struct Filled(());
 
 impl<D> Place<'_, D> {

@@ -5,7 +5,7 @@
 //!
 //! The MMU notifiers, their locks and the work that serves page faults are all here. A driver only
 //! edits its device's page table, and passes the device's faults to [`MrTable::fault`]. Implicit
-//! and explicit MRs differ in nothing but their range.
+//! MRs, which cover all addresses, and explicit MRs differ in nothing but their range.
 //!
 //! C header: [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
 
@@ -22,7 +22,8 @@ use kernel::{
 };
 use mr::{Job, OdpMr};
 
-/// The largest number of pages in one call of [`map_pages`](crate::Operations::map_pages).
+/// The largest number of pages in one call of [`map_pages`](crate::Operations::map_pages). It is
+/// the number of pages that one MMU notifier covers: 2 MiB, if a page has 4 KiB.
 pub const MAX_PAGES: usize = 512;
 
 /// A page of `PAGE_SIZE` bytes that the device may use.
@@ -114,7 +115,7 @@ impl MrTable {
             length: sge.length,
             access,
         };
-        // The process learns of a bad range even if it does not wait.
+        // Check the range here, so that the process learns of a bad one even if it does not wait.
         mr.addresses_of(&job)?;
         match mode {
             PrefetchMode::Wait => mr.serve(&job),
@@ -139,7 +140,7 @@ impl Attachment {
     /// # Safety
     ///
     /// - `pd` is valid, and this is the system call of the process that registers the MR.
-    /// - The device of `pd` outlives the result, and `page_table` may be used until it is dropped.
+    /// - The device of `pd` outlives the result, and `page_table` may be used for as long.
     pub(crate) unsafe fn new(
         table: &Arc<MrTable>,
         pd: *mut bindings::ib_pd,
@@ -148,8 +149,8 @@ impl Attachment {
         range: MrRange,
         access: c_int,
     ) -> Result<Self> {
-        // SAFETY: The requirements on `pd` are the same. Either `drop` shuts the MR down, or the MR
-        // is dropped below before anything else can reach it.
+        // SAFETY: `OdpMr::new` requires of `pd` what this function does. Either `drop` shuts the MR
+        // down, or the MR is dropped below before anything else can reach it.
         let mr = unsafe { OdpMr::new(pd, page_table, range, access) }?;
         let node = RBTreeNode::new(lkey, mr.clone(), GFP_KERNEL)?;
 
@@ -190,7 +191,7 @@ impl Attachment {
                 bindings::rdma_nl_stat_hwcounter_entry(message, name.as_char_ptr(), value)
             };
             if status != 0 {
-                // The core drops the MR's whole entry, and the open nest with it.
+                // The RDMA core drops the MR's whole entry, and the open nest with it.
                 return Err(EMSGSIZE);
             }
         }

@@ -4,13 +4,14 @@
 //!
 //! Recording them protects a kernel client from a faulty driver in two ways.
 //!
-//! A client's `wr_id` is usually a pointer to a `struct ib_cqe`. The core calls through it, and it
-//! dangles once the WR has completed. So a driver never sees a `wr_id`. It gets a *token*, which is
-//! valid for one completion of that WR.
+//! A client's `wr_id` is usually a pointer to a `struct ib_cqe`. The RDMA core calls that
+//! structure's `done` function, and the pointer dangles once the WR has completed. So a driver
+//! never sees a `wr_id`. It gets a *token*, which is valid for one completion of that WR.
 //!
 //! A driver borrows a WR's SGEs, inline data, AH and MR until its post verb returns, but the client
-//! may free them as soon as the WR completes. So no WR completes while its [`Post`] is running. Nor
-//! does a later WR of the same queue, whose completion can imply that of the earlier ones.
+//! may free them as soon as the WR completes. So no WR completes while its [`Post`], the call of
+//! the post verb, is running. Nor does a later WR of the same queue, whose completion can imply
+//! that of the earlier ones.
 
 mod table;
 
@@ -82,7 +83,7 @@ impl Outstanding {
         )
     }
 
-    /// Allocates room for `max_wr` WRs, so that posting need not allocate.
+    /// Allocates room for `max_wr` WRs, in page-sized chunks, so that posting need not allocate.
     ///
     /// A failure is not reported: a post then allocates what it needs, with `GFP_ATOMIC`.
     pub(crate) fn reserve(&self, max_wr: u32) {
@@ -157,8 +158,8 @@ impl Post<'_> {
     /// Records a WR as outstanding, and returns its token.
     pub(crate) fn add(&self, mut record: WrRecord) -> Result<u64> {
         let mut table = self.outstanding.table.lock();
-        // A reset on another thread can have removed the post's first WR. The new WR then takes its
-        // place.
+        // A reset on another thread can have removed the post's first WR. The new WR then becomes
+        // the first.
         let first_index = self.first_token.get().and_then(|token| table.find(token));
         record.starts_post = first_index.is_none();
         let token = table.add(record)?;

@@ -61,11 +61,12 @@ impl Poller {
 
     /// Returns the queue of `qp` that `token` belongs to, if that queue may complete on this CQ.
     fn queue_of<'a>(&self, qp: &'a Ref, token: u64) -> Option<&'a Outstanding> {
+        // The payload holds the outstanding WRs of a kernel client's QP. A process's QP has none.
         let queues = qp.0.payload.as_deref()?;
         queues.queue_of(token, self.cq)
     }
 
-    /// Fills the start of `out` with completions, and returns their number.
+    /// Fills the start of `out` with completions, and returns how many there are.
     ///
     /// The held completion comes first, and then those that `poll_driver` pushes. An error of the
     /// driver is returned only if there is no completion to return.
@@ -83,7 +84,8 @@ impl Poller {
             held: &mut held,
         };
         if let Some(HeldWc { qp, wc }) = held_earlier {
-            // The WR may have been refused since, or its QP reset. Neither deserves a warning.
+            // The WR may have been refused since, or its QP reset. `try_push` then fails, but the
+            // driver is not at fault, so there is no warning.
             let _ = completions.try_push(&qp, &wc);
         }
         if completions.is_full() {
@@ -147,7 +149,8 @@ pub struct Completions<'a> {
 impl Completions<'_> {
     /// Returns whether no further completion can be pushed.
     ///
-    /// Ask after every push: one that has to wait for a post ends the poll, whatever room is left.
+    /// Ask after every push: a completion that has to wait for a post ends the poll, whatever room
+    /// is left.
     pub fn is_full(&self) -> bool {
         self.filled == self.out.len() || self.held.is_some()
     }
@@ -196,7 +199,8 @@ impl Completions<'_> {
         };
         let mut wc = *wc;
         if wc.status == Status::Success {
-            // An unsignaled WR need not have a valid `wr_cqe`, which the core would call through.
+            // An unsignaled WR need not have a valid `wr_cqe`, which the RDMA core would call
+            // through.
             if !record.signaled {
                 return;
             }

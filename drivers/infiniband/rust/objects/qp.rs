@@ -30,7 +30,8 @@ impl_core_object!(ib_qp, Extra = Extra);
 ///
 /// # Safety
 ///
-/// `qp` is a live QP whose driver's part is a `Q`. The core has not been told yet that it is live.
+/// `qp` is a live QP whose driver's part is a `Q`. The RDMA core has not been told yet that it is
+/// live.
 pub(crate) unsafe fn publish<Q>(qp: *mut bindings::ib_qp, qp_num: u32) -> Result {
     if qp_num > MAX_QP_NUM {
         // SAFETY: The QP is live. Neither the core nor a reference can reach its Rust part yet.
@@ -51,7 +52,7 @@ pub(crate) unsafe fn publish<Q>(qp: *mut bindings::ib_qp, qp_num: u32) -> Result
 /// # Safety
 ///
 /// `qp` is a live QP that has been [published](publish), and its creator has finished setting it
-/// up. The driver's part of it is a `Q`, and that of its CQs a `C`.
+/// up. The driver's part of the QP is a `Q`, and the driver's part of each of its CQs is a `C`.
 pub(crate) unsafe fn release_events<Q, C>(qp: *mut bindings::ib_qp) {
     // SAFETY: The QP is live.
     let object = unsafe { Object::<_, Q>::from_raw(qp) };
@@ -61,6 +62,7 @@ pub(crate) unsafe fn release_events<Q, C>(qp: *mut bindings::ib_qp) {
         return;
     }
     if let Some(queues) = object.extra.payload() {
+        // From here on, a kernel client's QP may complete the WRs of its SRQ.
         queues.set_modified();
     }
 

@@ -20,8 +20,8 @@ pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp, KernelQueues>>);
 impl Ref {
     /// Delivers an event to the QP's event handler. This works in any context.
     ///
-    /// Events are held back until the QP is first modified. Until then the core may still be
-    /// setting the QP up, and its creator may not have stored it where the handler looks for it.
+    /// Events are held back until the QP is first modified. Until then the RDMA core may still be
+    /// setting the QP up, and its creator may not have stored the QP where the handler expects.
     pub fn report(&self, event: Event) {
         self.0.report(event as u32);
     }

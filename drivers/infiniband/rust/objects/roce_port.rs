@@ -2,6 +2,9 @@
 
 //! A RoCE v2 port, and its pairing with the netdev that gives it its GIDs.
 //!
+//! To *pair* a port with a netdev is to set that netdev as the port's in the RDMA core, and to
+//! follow the netdev's state and MTU. The netdev is found by its permanent MAC address.
+//!
 //! C headers:
 //! - [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //! - [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
@@ -38,14 +41,14 @@ pub(crate) struct PortOwner {
 ///
 /// - While the port's netdev notifier is registered, `owner` is set, its device is valid, and its
 ///   `set_mtu` may be called with that device.
-/// - While `is_registered` is set, so is `owner`, and its device is registered.
+/// - While `is_registered` is set, `owner` is set too, and its device is registered.
 struct PortInner {
     owner: Option<PortOwner>,
     is_registered: bool,
     /// The paired netdev, or null. It is never dereferenced, only compared with the netdev of a
     /// notification.
     netdev: *mut bindings::net_device,
-    /// Whether the device has reported its link as up.
+    /// Whether the driver has reported the link as up, through [`Port::set_link`].
     is_link_up: bool,
     is_netdev_up: bool,
     /// The largest RDMA payload that fits the netdev's frames, in bytes, or 0 without a netdev.
@@ -253,11 +256,12 @@ impl Port {
         let netdev_state = unsafe { bindings::ib_get_curr_port_state(netdev) };
         // SAFETY: `netdev` is valid.
         let mtu = unsafe { bindings::rdma_netdev_mtu(netdev) };
-        // The helper gives -1 if the netdev's frames are too short for any of InfiniBand's MTUs.
+        // `rdma_netdev_mtu` gives -1 if the netdev's frames are too short for any of InfiniBand's
+        // MTUs.
         let mtu = u32::try_from(mtu).unwrap_or(0);
         if mtu != 0 && mtu != old_mtu {
-            // SAFETY: By the invariant of `PortInner` this may be called, since the notifier is
-            // registered.
+            // SAFETY: By the invariant of `PortInner`, `set_mtu` may be called, since the notifier
+            // is registered.
             unsafe { (owner.set_mtu)(owner.device, mtu) };
         }
         self.update(|inner| {

@@ -9,9 +9,10 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 
 impl_core_object!(ib_ucontext, Extra = Extra);
 
-/// This crate's part of a user context.
+/// What this crate keeps for a user context, beside the driver's own data. Once the context is
+/// closing, the driver can no longer refuse to destroy its objects.
 pub(crate) struct Extra {
-    /// The core's `hw_destroy_rwsem` orders the accesses to this flag.
+    /// The RDMA core's `hw_destroy_rwsem` orders the accesses to this flag.
     is_closing: Atomic<bool>,
 }
 

@@ -22,7 +22,8 @@ use zerocopy::Immutable;
 
 /// The driver's own part of a verb's request and response: `struct ib_udata`.
 ///
-/// Both lie in the memory of the process, and the driver's provider defines their layout.
+/// The request and the response lie in the memory of the process, and the driver's provider (its
+/// plug-in for libibverbs) defines their layout.
 ///
 /// # Invariants
 ///
@@ -33,6 +34,7 @@ use zerocopy::Immutable;
 /// ```
 /// /// Reads a size and optional flags, and responds with the size that it has granted.
 /// fn negotiate(udata: &rdma::Udata) -> Result<u32> {
+///     // The argument is the request's minimum size, which covers only `size`.
 ///     let [size, flags]: [u32; 2] = udata.request(size_of::<u32>())?;
 ///     if flags != 0 {
 ///         return Err(EOPNOTSUPP);
@@ -130,8 +132,8 @@ impl Udata {
     /// This is for verbs whose established ABI works that way. Prefer [`Self::request`].
     #[doc(alias = "ib_copy_from_udata")]
     pub fn request_prefix<R: FromBytes + IntoBytes>(&self) -> Result<R> {
-        // SAFETY: By the type's invariant the udata is valid. The core does not change it while a
-        // verb runs.
+        // SAFETY: By the type's invariant the udata is valid. The RDMA core does not change it
+        // while a verb runs.
         let udata = unsafe { &*self.0.get() };
         let length = udata.inlen.min(size_of::<R>());
         let source = UserSlice::new(UserPtr::from_ptr(udata.inbuf.cast_mut()), length);
@@ -142,7 +144,8 @@ impl Udata {
         Ok(request)
     }
 
-    /// Checks that there is no request. Fails with `EOPNOTSUPP` if there is more than zeros.
+    /// Checks that there is no request. Fails with `EOPNOTSUPP` if the process has sent any byte
+    /// that is not 0.
     pub fn no_request(&self) -> Result {
         // The expected request is empty, so all that the process has sent counts as excess.
         self.request::<()>(0)
@@ -184,7 +187,7 @@ impl Udata {
 /// # Invariants
 ///
 /// `context` is the user context of the running system call, and belongs to one of this crate's
-/// devices. It outlives `mappings`, wherever they are moved.
+/// devices. It outlives `mappings`, wherever that list of mmap entries is moved.
 pub struct Caller<'a> {
     udata: &'a Udata,
     context: *mut bindings::ib_ucontext,

@@ -63,7 +63,8 @@ impl UserMemory<'_> {
         }
     }
 
-    /// Pins the memory for the access that the process has asked for, and charges the process.
+    /// Pins the memory for the access that the process has asked for, and counts pages that are not
+    /// a dma-buf's against the process's `RLIMIT_MEMLOCK`.
     #[doc(alias = "ib_umem_get_va", alias = "ib_umem_dmabuf_get_pinned")]
     pub fn pin(self) -> Result<Umem> {
         let length = self.length.try_into()?;
@@ -96,13 +97,14 @@ impl UserMemory<'_> {
         unsafe { Umem::from_raw(raw) }
     }
 
-    /// Like [`Self::pin`], but returns `None` for a length of 0, which the core would refuse.
+    /// Like [`Self::pin`], but returns `None` for a length of 0, which the RDMA core would refuse.
     pub fn pin_unless_empty(mut self) -> Result<Option<Umem>> {
         if self.length > 0 {
             return Ok(Some(self.pin()?));
         }
         if let Source::DmaBuf { fd, .. } = self.source {
-            // The file must be a dma-buf all the same. Pinning its first byte checks that.
+            // Even for a length of 0, the file must be a dma-buf. Pinning its first byte checks
+            // that.
             self.source = Source::DmaBuf { fd, offset: 0 };
             self.length = 1;
             drop(self.pin()?);
@@ -178,9 +180,9 @@ impl UserBuffer<'_> {
 ///
 /// Dropping it unpins the memory at once, so the device must be done with the memory by then.
 ///
-/// If it is dropped after the device's parent (its PCI function, say) has been unbound, the memory
-/// is leaked. The parent may be in another IOMMU domain by then, where the same addresses belong to
-/// another mapping.
+/// If the `Umem` is dropped after the device's parent (its PCI function, say) has been unbound, the
+/// memory is leaked. The parent may be in another IOMMU domain by then, where the same addresses
+/// belong to another mapping.
 ///
 /// # Invariants
 ///
@@ -311,6 +313,7 @@ impl Drop for Umem {
     fn drop(&mut self) {
         // SAFETY: By the type's invariant `self` holds a reference, which is given up here.
         let binding = unsafe { Arc::from_raw(self.binding()) };
+        // If the parent has been unbound, the umem is leaked on purpose.
         let Some(_bound) = binding.try_keep_bound() else {
             return;
         };

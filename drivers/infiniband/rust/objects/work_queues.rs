@@ -107,7 +107,8 @@ impl WorkQueues {
         }
     }
 
-    /// Returns one of the two queues for a post, or `None` if receives belong on the QP's SRQ.
+    /// Returns the send queue or the receive queue for a post, or `None` if receives belong on the
+    /// QP's SRQ.
     pub(crate) fn post_target(
         &self,
         kind: QueueKind,
@@ -132,8 +133,8 @@ impl WorkQueues {
         match QueueKind::of_token(token) {
             QueueKind::Send => (self.send_cq == cq).then_some(&*self.send),
             // An SRQ can hold WRs while a QP on it is still being set up, and their completions
-            // would point to that QP. A WR on the QP's own queues shows that the QP has been set
-            // up.
+            // would point to that QP. The QP's own queues need no such check: a client posts to
+            // them only once it has set the QP up.
             QueueKind::Recv if self.has_srq && !self.has_been_modified.load(Acquire) => None,
             QueueKind::Recv => (self.recv_cq == cq).then_some(&*self.recv),
         }

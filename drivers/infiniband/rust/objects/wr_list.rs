@@ -50,7 +50,7 @@ struct SrdRdmaWr {
 #[repr(C, packed)]
 struct Unaligned<W>(W);
 
-/// A driver, as far as decoding its send WRs needs to know it.
+/// The types that a driver keeps for the objects which a send WR can name.
 pub(crate) trait SendWrObjects {
     /// The driver's part of an AH.
     type Ah;
@@ -63,8 +63,8 @@ pub(crate) trait SendWrObjects {
 /// # Invariants
 ///
 /// `next` is null, or starts a list that a client has posted to `target`. The list and all that it
-/// refers to are valid for `'a`, because no WR can complete while `post` lives. Neither the WRs nor
-/// their lists of SGEs need be aligned.
+/// refers to are valid for `'a`, because no WR can complete while `post`, which stands for the
+/// running call of the post verb, lives. Neither the WRs nor their lists of SGEs need be aligned.
 pub(crate) struct WrList<'a, T, W> {
     next: *const W,
     /// The last WR that the driver was given.
@@ -82,7 +82,8 @@ pub(crate) struct WrList<'a, T, W> {
 }
 
 impl<'a, T, W> WrList<'a, T, W> {
-    /// Has `post_to_driver` consume a list, and returns what a post verb returns.
+    /// Has `post_to_driver` consume a list, and returns what a post verb returns: 0, or a negative
+    /// errno.
     ///
     /// If the room for copies of SGEs runs out, `post_to_driver` is called again with the rest of
     /// the list. After a failure, `bad_wr` points to the first WR that has not been posted.
@@ -135,7 +136,7 @@ impl<'a, T, W> WrList<'a, T, W> {
         error.to_errno()
     }
 
-    /// Borrows the next WR as an `R`, or returns `None` at the end of the list.
+    /// Borrows the next WR as the C structure `R`, or returns `None` at the end of the list.
     ///
     /// # Safety
     ///
@@ -176,7 +177,10 @@ impl<'a, T, W> WrList<'a, T, W> {
     }
 
     /// Records the next WR as outstanding, moves on to `successor`, and returns the WR's token.
+    /// Returns `None` if there is no memory to record the WR in.
     fn advance(&mut self, successor: *const W, mut record: WrRecord) -> Option<u64> {
+        // A client drains a queue by posting in the error state. The completion of such a WR ends
+        // all earlier WRs too.
         record.drains = self.target.in_error;
         let added = self.post.add(record);
         self.is_out_of_memory = added.is_err();
@@ -222,12 +226,12 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
     unsafe fn destination(&self) -> Option<Destination<'a, T::Ah>> {
         let (ah, remote_qpn, remote_qkey) = match self.qp_type()? {
             Type::Ud | Type::Gsi => {
-                // SAFETY: On these QPs, such a WR is an `ib_ud_wr`.
+                // SAFETY: On these QPs, a WR that moves data is an `ib_ud_wr`.
                 let wr = unsafe { self.peek::<bindings::ib_ud_wr>() }?;
                 (wr.0.ah, wr.0.remote_qpn, wr.0.remote_qkey)
             }
             Type::Srd => {
-                // SAFETY: On an SRD QP, such a WR starts with an `ib_srd_wr`.
+                // SAFETY: On an SRD QP, a WR that moves data starts with an `ib_srd_wr`.
                 let wr = unsafe { self.peek::<SrdWr>() }?;
                 (wr.0.ah, wr.0.remote_qpn, wr.0.remote_qkey)
             }
@@ -237,8 +241,8 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
             return None;
         }
         Some(Destination {
-            // SAFETY: By the type's invariant, the AH belongs to a device of `T`, and is live for
-            // `'a`.
+            // SAFETY: By the type's invariant, the AH belongs to a device of `T`, and is live (not
+            // destroyed) for `'a`.
             ah: unsafe { Object::<_, T::Ah>::data(ah) },
             remote_qpn,
             remote_qkey,
@@ -261,8 +265,8 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
                 })
             }
             Type::Srd => {
-                // The core drains a queue with an RDMA write that has no SGEs, and that WR is not
-                // an `ib_srd_rdma_wr`.
+                // The RDMA core drains a queue with an RDMA write that has no SGEs, and that WR is
+                // not an `ib_srd_rdma_wr`.
                 if wr.0.opcode == bindings::ib_wr_opcode_IB_WR_RDMA_WRITE && wr.0.num_sge <= 0 {
                     return None;
                 }

@@ -43,9 +43,11 @@ pub struct BarWindow<'a> {
 }
 
 impl<'a> BarWindow<'a> {
-    /// Opens the BAR with the number `bar`. Fails with `ENODEV` if that is not a memory BAR.
+    /// Opens the BAR with the number `bar`, from 0 to 5. Fails with `ENODEV` if that is not a
+    /// memory BAR.
     ///
-    /// With a `name`, this also requests the BAR. Pass `None` if the driver has already done so.
+    /// With a `name`, this also reserves the BAR under that name, with `pci_request_region`. Pass
+    /// `None` if the driver has already done so.
     pub fn new(
         device: &'a pci::Device<Bound>,
         bar: u32,
@@ -134,7 +136,8 @@ impl Drop for BarWindow<'_> {
 
 /// Whole pages of a BAR, for a process to map.
 ///
-/// It borrows the bound device, because after an unbind the BAR can move or go to another driver.
+/// A `BarPages` borrows the bound device, because after an unbind the BAR can move or go to another
+/// driver.
 ///
 /// # Invariants
 ///

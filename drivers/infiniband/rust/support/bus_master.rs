@@ -33,10 +33,11 @@ impl<'a> BusMaster<'a> {
         unsafe { bindings::pci_set_master(self.0.as_raw()) };
     }
 
-    /// Resets the PCI function by a means of the PCI core, which needs no help from the device.
+    /// Resets the PCI function by a means of the PCI core, such as a function-level reset, and not
+    /// through the device's own registers.
     ///
-    /// Fails if the function has no such means or is gone, and while the PCI core is calling the
-    /// driver.
+    /// Fails if the function has no such means or is gone. It also fails while the PCI core is
+    /// calling the driver, as in `probe`, because the device's lock is then held.
     pub fn reset_function(&self) -> Result {
         // SAFETY: The device is valid.
         to_result(unsafe { bindings::pci_try_reset_if_present(self.0.as_raw()) })
@@ -48,7 +49,8 @@ impl<'a> BusMaster<'a> {
         // SAFETY: The device is valid.
         unsafe { bindings::pci_clear_master(device) };
 
-        // The completion of this read also pushes out the device's earlier writes.
+        // Read the command register back. The read's PCIe completion also pushes out the device's
+        // earlier writes.
         let mut command = NO_RESPONSE;
         let offset = bindings::PCI_COMMAND as c_int;
         // SAFETY: The device is valid, and `command` is valid for writes.

@@ -16,6 +16,7 @@ use kernel::{prelude::*, time::msecs_to_jiffies, types::Opaque};
 ///
 /// ```
 /// let answered = KBox::pin_init(rdma::support::TimedCompletion::new(), GFP_KERNEL)?;
+/// // The timeout, 1 ms, is arbitrary. Nothing has completed yet, so this wait times out.
 /// assert!(!answered.wait_timeout(1));
 /// answered.complete();
 /// assert!(answered.wait_timeout(1));
@@ -62,7 +63,7 @@ impl TimedCompletion {
         }
     }
 
-    /// Waits for [`Self::complete`], and returns whether that was called within `timeout_ms`.
+    /// Waits for [`Self::complete`], and returns whether `complete` was called within `timeout_ms`.
     pub fn wait_timeout(&self, timeout_ms: u32) -> bool {
         let timeout = msecs_to_jiffies(timeout_ms);
         // SAFETY: `new` has initialised the completion.

@@ -9,8 +9,8 @@ use core::{
 
 /// A value that is dropped as usual, unless its owner calls [`Self::leak`] first.
 ///
-/// A driver keeps DMA memory in one. If the device cannot be made to let go of the memory, leaking
-/// it is the only safe course.
+/// A driver keeps DMA memory in a `Leakable`. If the device cannot be made to let go of the memory,
+/// leaking it is the only safe course.
 pub struct Leakable<T> {
     value: ManuallyDrop<T>,
     is_leaked: bool,

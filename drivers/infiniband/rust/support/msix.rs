@@ -17,7 +17,7 @@ use kernel::{
 
 /// A device's MSI-X vectors, which get their handlers one after the other.
 ///
-/// Dropping it frees the handlers, the last one first, and then the vectors.
+/// Dropping an `MsixVectors` frees the handlers, the last one first, and then the vectors.
 ///
 /// # Invariants
 ///

@@ -81,7 +81,7 @@ impl<J: Job> Periodic<J> {
     ///
     /// # Safety
     ///
-    /// `work` is part of the field of a `Self`, and a workqueue is running it.
+    /// `work` is the `work_struct` in the field `work` of a `Self`, and a workqueue is running it.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
         // SAFETY: A `delayed_work` starts with its `work_struct`, and a `Self` with its
         // `delayed_work`. `stop` waits for this function before the `Self` is freed.

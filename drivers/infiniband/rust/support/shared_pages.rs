@@ -20,8 +20,9 @@ use kernel::{
 /// The kernel never reads or writes the pages. Nothing calls `dma_sync_*` for them either, so they
 /// suit only machines whose DMA is coherent and is not bounced.
 ///
-/// If they are dropped after the device has been unbound, they are leaked. The device may be in
-/// another IOMMU domain by then, where the same address belongs to another mapping.
+/// If the pages are dropped after the device has been unbound from its driver, they are leaked. The
+/// device may be in another IOMMU domain by then, where the same address belongs to another
+/// mapping.
 ///
 /// # Invariants
 ///
@@ -95,6 +96,7 @@ impl SharedPages {
 
 impl Drop for SharedPages {
     fn drop(&mut self) {
+        // If the device has been unbound, the pages are leaked on purpose.
         let Some(_bound) = self.binding.try_access() else {
             return;
         };

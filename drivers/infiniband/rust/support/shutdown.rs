@@ -31,7 +31,8 @@ unsafe impl<T: Shutdown> driver::DriverLayout for PciAdapter<T> {
         <pci::Adapter<T> as driver::DriverLayout>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: Both functions call those of `pci::Adapter`, which meets the trait's requirements.
+// SAFETY: `register` and `unregister` call those of `pci::Adapter`, which meets the trait's
+// requirements.
 unsafe impl<T: Shutdown> driver::RegistrationOps for PciAdapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,
@@ -46,7 +47,8 @@ unsafe impl<T: Shutdown> driver::RegistrationOps for PciAdapter<T> {
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
-        // SAFETY: Our `register` has succeeded for `driver`, and so that of `pci::Adapter` has.
+        // SAFETY: Our `register` has succeeded for `driver`, and so has the `register` of
+        // `pci::Adapter`.
         unsafe { pci::Adapter::<T>::unregister(driver) }
     }
 }

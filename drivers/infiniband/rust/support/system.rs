@@ -35,7 +35,7 @@ pub struct Utsname {
 }
 
 impl Utsname {
-    /// Returns the names of the initial UTS namespace.
+    /// Returns the kernel's version, as the initial UTS namespace has it.
     pub fn get() -> Self {
         // SAFETY: The function only returns the address of a static.
         let names = unsafe { bindings::init_utsname() };

@@ -16,6 +16,7 @@ use core::mem;
 use kernel::prelude::*;
 
 /// Converts a `struct ib_qp_attr` that has only `path_mtu`, and returns the MTU that a driver sees.
+/// `mask` is the `attr_mask` of `modify_qp`.
 fn read_path_mtu(path_mtu: bindings::ib_mtu, mask: Mask) -> Result<Option<Mtu>> {
     // SAFETY: `ib_qp_attr` holds only integers and raw pointers.
     let mut raw: bindings::ib_qp_attr = unsafe { mem::zeroed() };
@@ -35,6 +36,7 @@ mod suite {
         const UNKNOWN_FLAG: u32 = 1 << 19;
 
         let flags = AccessFlags::from_raw(UNKNOWN_FLAG) | Access::LocalWrite;
+        // Even the set in which every bit is set does not allow an unknown flag.
         assert!(!flags.is_within(!AccessFlags::empty()));
         assert_eq!(u32::from(flags & !Access::LocalWrite), UNKNOWN_FLAG);
         assert_eq!(flags.known_bits(), Access::LocalWrite as u32);

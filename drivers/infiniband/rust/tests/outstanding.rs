@@ -3,7 +3,8 @@
 //! Tests of the tokens that stand for a kernel client's outstanding work requests (WRs).
 //!
 //! A driver gets a *token* in place of a WR's `wr_id`, and can complete the WR with it once. No WR
-//! completes while the post verb that added it, or an earlier WR, is still running.
+//! completes while the post verb that added it, or that added an earlier WR, is still running. Such
+//! a *running post* lasts from `begin_post` until its result is dropped.
 //!
 //! The numbers in `signaled(1)`, `unsignaled(2)` and `Some(1)` are arbitrary `wr_id`s.
 
@@ -52,6 +53,7 @@ mod tokens {
         let queue = Outstanding::new(QueueKind::Send)?;
         let first = post(&queue, signaled(1))?;
         // Bits 0 to 23 of a token are an index into the table, and bits 25 to 62 a serial number.
+        // Each of these two forgeries flips an arbitrary bit of one field.
         let wrong_index = first ^ 1;
         let wrong_serial = first ^ (1 << 30);
         for forged in [0, wrong_index, wrong_serial, u64::MAX] {
@@ -102,6 +104,7 @@ mod tokens {
     #[test]
     fn a_completion_ends_the_earlier_unsignaled_wrs() -> Result {
         let queue = Outstanding::new(QueueKind::Send)?;
+        // Each WR's `wr_id` is also its index in `tokens`.
         let tokens = [
             post(&queue, unsignaled(0))?,
             post(&queue, signaled(1))?,
@@ -111,7 +114,7 @@ mod tokens {
         ];
         assert_eq!(complete(&queue, tokens[3]), Some(3));
 
-        // The earlier signaled WR and the later unsignaled one are still outstanding.
+        // The earlier signaled WR (1) and the later unsignaled one (4) are still outstanding.
         let still_outstanding = tokens.map(|token| complete(&queue, token));
         assert_eq!(still_outstanding, [None, Some(1), None, None, Some(4)]);
         Ok(())
@@ -144,7 +147,8 @@ mod tokens {
         const STRIDE: u64 = 389;
 
         let queue = Outstanding::new(QueueKind::Send)?;
-        // Room is reserved for fewer than `WR_COUNT` WRs, so the later posts must allocate.
+        // Room is reserved for an arbitrary number of WRs below `WR_COUNT`, so the later posts must
+        // allocate.
         queue.reserve(200);
         let mut tokens = KVec::new();
         for wr_id in 0..WR_COUNT {

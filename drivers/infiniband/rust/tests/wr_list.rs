@@ -37,7 +37,7 @@ fn sge_at(index: usize) -> Sge {
     }
 }
 
-/// What has come of posting a list.
+/// The result of `post_packed`.
 struct Posted {
     /// For each WR that the driver was given, the number of its SGEs, or 0 if any was corrupt.
     num_sges: KVec<usize>,
@@ -52,6 +52,7 @@ fn post_packed(num_sges: &[usize]) -> Result<Posted> {
         // SAFETY: `PackedRecv` holds only integers and raw pointers.
         receives.push(unsafe { mem::zeroed() }, GFP_KERNEL)?;
     }
+    // Link the WRs from the last to the first, so that the list has the order of `num_sges`.
     let mut first_wr = ptr::null_mut();
     for (receive, &num_sge) in receives.iter_mut().zip(num_sges).rev() {
         receive.sg_list = array::from_fn(sge_at);
@@ -72,6 +73,7 @@ fn post_packed(num_sges: &[usize]) -> Result<Posted> {
         Ok(())
     };
     let outstanding = Outstanding::new(QueueKind::Recv)?;
+    // An SRQ is the target that needs no QP.
     let target = PostTarget::srq(&outstanding);
     let mut bad_wr = ptr::null();
     // SAFETY: `receives` holds a valid list that outlives `outstanding`, and a receive refers to no
@@ -102,6 +104,7 @@ mod wr_lists {
     #[test]
     fn a_packed_wr_with_too_many_sges_is_refused() -> Result {
         let posted = post_packed(&[2, MAX_COPIED_SGES + 1, 2])?;
+        // The driver gets only the WR at index 0, which has 2 SGEs. The WR at index 1 is refused.
         assert_eq!(posted.num_sges[..], [2]);
         assert_eq!(posted.bad_wr_index, Some(1));
         Ok(())

@@ -37,9 +37,9 @@ c_enum! {
 /// A `V` for each [`Entry`] of a counter.
 #[derive(Clone, Copy)]
 pub struct PerEntry<V> {
-    /// The one for [`Entry::Comp`].
+    /// The `V` for the operations that have succeeded, [`Entry::Comp`].
     pub comp: V,
-    /// The one for [`Entry::Err`].
+    /// The `V` for the operations that have failed, [`Entry::Err`].
     pub err: V,
 }
 

@@ -24,8 +24,8 @@ pub struct Identity {
     pub node_type: NodeType,
     /// The node's GUID, in network byte order.
     pub node_guid: [u8; 8],
-    /// The node's description, of which 64 bytes are kept. If a device has one, an administrator
-    /// can change it through sysfs.
+    /// The node's description, of which 64 bytes are kept. If a device has a description, an
+    /// administrator can change it through sysfs.
     pub node_desc: Option<&'static CStr>,
     /// The number of ports, from 1 to 255.
     pub phys_port_cnt: u32,
@@ -83,9 +83,9 @@ c_enum! {
         /// The device has no atomic operations.
         #[default]
         None = ib_atomic_cap_IB_ATOMIC_NONE,
-        /// They are atomic against the other atomic operations of this device.
+        /// Atomic operations are atomic only against those of the same device.
         Hca = ib_atomic_cap_IB_ATOMIC_HCA,
-        /// They are also atomic against the CPUs and other devices.
+        /// Atomic operations are also atomic against the CPUs and other devices.
         Glob = ib_atomic_cap_IB_ATOMIC_GLOB,
     }
 }
@@ -209,7 +209,7 @@ pub struct DeviceAttr {
     pub max_srq_sge: u32,
     /// The device acknowledges a request within 4.096 µs times 2 to this power.
     pub local_ca_ack_delay: u8,
-    /// The valid bits of a completion's timestamp. If there are any, a process can ask for
+    /// The valid bits of a completion's timestamp. If the mask is not 0, a process can ask for
     /// [timestamps](crate::CqInit::timestamp_completion).
     pub timestamp_mask: u64,
     /// The frequency of the clock that timestamps come from, in kHz.

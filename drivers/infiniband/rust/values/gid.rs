@@ -69,7 +69,7 @@ impl GidAttr {
 
         // SAFETY: `raw` is valid, so its field is in bounds.
         let gid = unsafe { &raw const (*raw).gid };
-        // SAFETY: The core initialises an entry's GID before it shows the entry to a driver.
+        // SAFETY: The RDMA core initialises an entry's GID before it shows the entry to a driver.
         let gid = unsafe { Gid::read(gid) };
         // SAFETY: `raw` is valid, and an entry's type does not change.
         let gid_type = unsafe { (*raw).gid_type };

@@ -92,16 +92,17 @@ pub struct PortAttr {
     pub mtu: u32,
     /// The length of the longest message, in bytes.
     pub max_msg_sz: u32,
-    /// The length of the GID table. Only the value at the device's registration counts.
+    /// The length of the GID table. A change after the device's registration is ignored.
     pub gid_tbl_len: u16,
-    /// The length of the P_Key table. Only the value at the device's registration counts.
+    /// The length of the P_Key table. A change after the device's registration is ignored.
     pub pkey_tbl_len: u16,
     /// The LID mask count.
     pub lmc: u8,
 }
 
 impl PortAttr {
-    /// Describes an active port with one GID and one P_Key, whose messages are one packet long.
+    /// Describes an active port with one GID and one P_Key, whose messages are at most one packet
+    /// long.
     pub fn new(
         active_width: PortWidth,
         active_speed: PortSpeed,

@@ -15,14 +15,15 @@ c_enum! {
         Uc = ib_qp_type_IB_QPT_UC,
         /// Unreliable datagram.
         Ud = ib_qp_type_IB_QPT_UD,
-        /// The general services interface, for management datagrams. Only the core creates this
-        /// QP, and its number must be 1.
+        /// The general services interface, for management datagrams. Only the RDMA core creates
+        /// this QP, and its number must be 1.
         Gsi = ib_qp_type_IB_QPT_GSI,
         /// An XRC initiator. It has no receive queue, and its `recv_cq` is its `send_cq`.
         XrcIni = ib_qp_type_IB_QPT_XRC_INI,
         /// An XRC target. Only [`XrcOperations`](crate::XrcOperations) creates one.
         XrcTgt = ib_qp_type_IB_QPT_XRC_TGT,
-        /// A process's QP whose transport is named in the driver's own part of the request.
+        /// A process's QP whose transport is named in the driver's own part of the request, the
+        /// udata.
         Driver = ib_qp_type_IB_QPT_DRIVER,
         /// A kernel client's scalable reliable datagram QP, for which `IB_QPT_RESERVED1` stands.
         ///
@@ -78,10 +79,10 @@ c_enum! {
     /// Which send WRs get a completion when they succeed: `enum ib_sig_type`.
     #[derive(Default)]
     SigType {
-        /// Every WR does.
+        /// Every send WR gets a completion.
         #[default]
         AllWr = ib_sig_type_IB_SIGNAL_ALL_WR,
-        /// Only a WR that is posted as signaled does.
+        /// Only a send WR that is posted as signaled gets a completion.
         ReqWr = ib_sig_type_IB_SIGNAL_REQ_WR,
     }
 }

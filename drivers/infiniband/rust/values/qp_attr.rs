@@ -90,12 +90,12 @@ pub struct Attr {
     pub qp_access_flags: AccessFlags,
     /// The path to a connected QP's peer.
     pub ah_attr: AhAttr,
-    /// The MTU of that path, or `None` if none has been set.
+    /// The MTU of the path in `ah_attr`, or `None` if none has been set.
     ///
     /// In `modify_qp`, `None` with [`Field::PathMtu`] in the mask means that the caller's value is
     /// not an MTU. The driver chooses the error, because it may not support that field at all.
     pub path_mtu: Option<Mtu>,
-    /// The number of a connected QP's peer.
+    /// The QP number of a connected QP's peer.
     pub dest_qp_num: u32,
     /// The PSN of the next packet that the QP expects.
     pub rq_psn: u32,
@@ -115,8 +115,8 @@ pub struct Attr {
 impl Attr {
     /// Returns the states before and after a `modify_qp` with these attributes and `mask`.
     ///
-    /// `actual_state` is the state that the QP is in. That is the state before the call, unless
-    /// `mask` selects `cur_qp_state`.
+    /// `actual_state` is the state that the QP is in. It counts as the state before the call,
+    /// unless `mask` selects `cur_qp_state`.
     pub fn transition(&self, actual_state: State, mask: Mask) -> (State, State) {
         let cur_state = if mask.contains(Field::CurState) {
             self.cur_qp_state
@@ -139,7 +139,8 @@ impl Attr {
     ///
     /// `raw` is valid for reads, and the fields that `mask` selects are initialised.
     pub(crate) unsafe fn read(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Self> {
-        /// Reads the C field `$name` if the mask has `$bit`, and gives 0 otherwise.
+        /// Reads the C field `$name` if the mask has `$bit`, and gives 0 otherwise. As a state, 0
+        /// is `IB_QPS_RESET`, the default.
         macro_rules! selected {
             ($bit:ident, $name:ident) => {
                 if mask.contains(Field::$bit) {

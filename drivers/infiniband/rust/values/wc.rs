@@ -76,7 +76,8 @@ c_enum! {
 }
 
 c_enum! {
-    /// The header in the 40 bytes that start a received datagram: `enum rdma_network_type`.
+    /// The header in the 40 bytes, the size of a GRH, that start a received datagram:
+    /// `enum rdma_network_type`.
     NetworkType {
         /// An IPv4 header, in the last 20 of the 40 bytes.
         Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,

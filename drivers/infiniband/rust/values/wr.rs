@@ -174,7 +174,7 @@ pub enum Op<'a, M> {
         remote: Remote,
         /// The value that the word must hold.
         compare: u64,
-        /// The value to store if it does.
+        /// The value to store if the word holds `compare`.
         swap: u64,
     },
     /// An atomic addition, which also reads the old value.
@@ -190,7 +190,7 @@ pub enum Op<'a, M> {
         remote: Remote,
         /// The value that the word must hold, in the bits of the mask.
         compare: Masked,
-        /// The value to store if it does, in the bits of the mask.
+        /// The value to store if the word matches `compare`, in the bits of the mask.
         swap: Masked,
     },
     /// An atomic addition to several fields of a word at once.
@@ -209,8 +209,8 @@ pub enum Op<'a, M> {
     },
     /// An opcode that this crate does not know, or that does not suit the QP's transport.
     ///
-    /// The core posts such a WR to drain a datagram QP. A driver cannot execute it, but must flush
-    /// it in the error state.
+    /// The RDMA core posts such a WR to drain a datagram QP. A driver cannot execute it, but must
+    /// flush it in the error state.
     Other,
 }
 

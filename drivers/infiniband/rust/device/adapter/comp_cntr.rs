@@ -4,7 +4,8 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. `place.fill` builds the driver's data there. `ask_to_destroy` lets the driver
+//! refuse a process's call to destroy an object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -54,6 +55,8 @@ impl<T: CompCntrOperations> Adapter<T> {
             // added both of `T::BUFFER_ATTR_IDS` to that call's method.
             unsafe { UserBuffer::new(attrs, BufferAttr::Desc(attr_id)) }
         };
+        // A counter has two values in the process's memory: the numbers of operations that have
+        // succeeded (`comp`) and failed (`err`).
         let buffers = PerEntry {
             comp: buffer_of(T::BUFFER_ATTR_IDS.comp),
             err: buffer_of(T::BUFFER_ATTR_IDS.err),

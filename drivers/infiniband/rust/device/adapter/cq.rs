@@ -4,7 +4,9 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds. `ask_to_destroy` lets the driver refuse a process's call to destroy an
+//! object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -126,7 +128,8 @@ impl<T: Operations> Adapter<T> {
             let state = unsafe { Self::state(cq) };
             // SAFETY: The CQ has just become live.
             let subscription = &unsafe { Self::object(cq) }.extra.subscription;
-            // From here on, the driver's notifier reaches this CQ's handlers.
+            // The subscription is the CQ's end of the notifier, by which the driver reports events.
+            // From here on, the notifier reaches this CQ's handlers.
             // SAFETY: The subscription is dropped with the CQ's Rust part. That is before the CQ is
             // freed, and before the device's state is dropped.
             unsafe { subscription.open(cq, &state.notify_queue) };

@@ -4,7 +4,7 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`).
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -128,12 +128,13 @@ impl<T: Operations> Adapter<T> {
             // SAFETY: The CQ is live during the call.
             let cq = unsafe { Self::object(cq) };
             let poller = cq.extra.poller.as_ref().ok_or(EINVAL)?;
+            // The CQ's completion events are dropped until the CQ has first been armed.
             cq.extra.subscription.set_armed();
             let driver_has_more = T::req_notify_cq(&cq.data, notify)?;
 
-            // The poller may be holding a completion back until a running post returns. Asking the
-            // poller also arranges an event for that completion, so it is asked even if the client
-            // wants no report.
+            // The poller, which checks the driver's completions, may be holding one back until the
+            // post verb of its WR returns. Asking the poller also arranges an event for that
+            // completion, so it is asked even if the client wants no report.
             let has_missed_events = poller.has_missed_events(driver_has_more);
             let wants_report = flags.0 & ib_cq_notify_flags::IB_CQ_REPORT_MISSED_EVENTS.0 != 0;
             Ok(c_int::from(has_missed_events && wants_report))

@@ -4,7 +4,9 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds. `ask_to_destroy` lets the driver refuse a process's call to destroy an
+//! object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -79,6 +81,7 @@ impl<T: Operations> Adapter<T> {
             Source::Address(start)
                 if T::HAS_REG_ODP_MR && request.access & IB_ACCESS_ON_DEMAND != 0 =>
             {
+                // `reg_odp_mr` is not shown the udata, so the process must not send driver data.
                 udata.no_request()?;
                 let RegRequest {
                     length,
@@ -99,6 +102,8 @@ impl<T: Operations> Adapter<T> {
         Ok(mr)
     }
 
+    /// Creates a process's MR whose pages the driver pins.
+    ///
     /// # Safety
     ///
     /// `pd` is a live PD of a device of `T`, and this is the system call of the MR's process.
@@ -176,7 +181,8 @@ impl<T: Operations> Adapter<T> {
         to_err_ptr(unsafe { Self::register(pd, request, udata) })
     }
 
-    /// Changes an MR and returns null, or returns a new MR that the core puts in its place.
+    /// Changes an MR and returns null, or returns a new MR that the core puts in the old one's
+    /// place.
     ///
     /// # Safety
     ///
@@ -204,6 +210,7 @@ impl<T: Operations> Adapter<T> {
             };
 
             if can_rereg_in_place(extra, flags, access) {
+                // The driver is not shown the udata, so the process must not send driver data.
                 // SAFETY: `udata` belongs to the running system call.
                 unsafe { Udata::refuse_request(udata) }?;
                 // SAFETY: The PD belongs to the same device, and is live during the call.
@@ -248,7 +255,8 @@ impl<T: Operations> Adapter<T> {
         to_err_ptr(rereg())
     }
 
-    /// The handler of the ioctl method [`Operations::QUERY_MR_METHOD`].
+    /// The handler of the ioctl method [`Operations::QUERY_MR_METHOD`], by which a driver's
+    /// provider asks about an MR.
     ///
     /// # Safety
     ///
@@ -326,6 +334,7 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: The MR is live during the call.
         let object = unsafe { Self::object(mr) };
         if let Some(extra) = &object.extra {
+            // Start a new list of pages, which `set_page` appends to.
             extra.npages.store(0, Relaxed);
         }
         // SAFETY: The MR is ours to map, and the scatterlist and the offset are valid. The function

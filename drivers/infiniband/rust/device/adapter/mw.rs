@@ -4,7 +4,8 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. `place.fill` builds the driver's data there. `ask_to_destroy` lets the driver
+//! refuse a process's call to destroy an object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -28,6 +29,7 @@ impl<T: MwOperations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> c_int {
         from_result(|| {
+            // The driver is not shown the udata, so the process must not send driver data.
             // SAFETY: `udata` belongs to the running system call.
             unsafe { Udata::refuse_request(udata) }?;
             // SAFETY: The MW is valid, and the core has set its type.

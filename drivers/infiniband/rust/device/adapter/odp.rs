@@ -4,7 +4,8 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds.
 //!
 //! C headers:
 //! - [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)

@@ -37,14 +37,16 @@ impl<T: Operations> Adapter<T> {
             let out = unsafe { &mut *out };
             out.max_mtu = mtu_int_to_enum(attr.mtu);
             if let Some(port) = state.roce_port() {
+                // The port's netdev limits the state and the active MTU, but not `max_mtu`.
                 port.limit_attr(&mut attr);
                 out.port_cap_flags = port.port_cap_flags();
+                // This one-bit flag says that the port's GIDs are IP addresses.
                 out.set_ip_gids(1);
             }
             attr.store_link(out);
 
             // The core has sized its tables by `get_port_immutable`, and fills them by the lengths
-            // that it gets here. So a driver must not be able to report larger ones later.
+            // that it gets here. So a driver must not be able to report larger lengths later.
             // SAFETY: The device is valid, and `port_num` is one of its ports.
             let immutable = unsafe { bindings::ib_port_immutable_read(device, port_num) };
             // SAFETY: The result points into the device's data of the port, and no longer changes.

@@ -4,7 +4,9 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds. `ask_to_destroy` lets the driver refuse a process's call to destroy an
+//! object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -125,6 +127,7 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: The QP is valid, and the core has set its PD.
         let pd = unsafe { (*qp).pd };
         let send_cq = attr.send_cq;
+        // An XRC initiator has no receive CQ, but `Init` must name one.
         let recv_cq = match qp_type {
             Type::XrcIni => send_cq,
             _ => attr.recv_cq,
@@ -134,14 +137,16 @@ impl<T: Operations> Adapter<T> {
         }
         let sq_sig_type = SigType::try_from(attr.sq_sig_type).unwrap_or(SigType::ReqWr);
 
+        // Only a kernel client's WRs pass through this crate, which records them in these queues.
         let kernel_queues = if udata.is_null() {
             Some(WorkQueues::new(send_cq, recv_cq, srq_wrs, sq_sig_type)?)
         } else {
             None
         };
         let extra = Extra::new(kernel_queues)?;
-        // The link is the weak reference by which the driver names the QP. The driver could replace
-        // `init.qp_ref`, so this function keeps a clone of its own.
+        // The link is the weak reference by which the driver names the QP. Its `payload` is
+        // `kernel_queues`. The driver could replace `init.qp_ref`, so this function keeps a clone
+        // of its own.
         let link = extra.link();
         let mut init = Init::<T> {
             qp_type,
@@ -163,6 +168,7 @@ impl<T: Operations> Adapter<T> {
                 init_data(driver, &mut init, user, place)
             })
         }?;
+        // Set the QP's number, and attach the link to the QP.
         // SAFETY: The QP has just become live, and the core learns that only from our result.
         unsafe { qp::publish::<T::Qp>(qp, init.qp_num) }?;
 

@@ -4,7 +4,9 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds. `ask_to_destroy` lets the driver refuse a process's call to destroy an
+//! object.
 //!
 //! The `extra` of an SRQ owns a *link*: the weak reference through which the driver reports events.
 //! The link holds events back until `release_events`, and its `payload` records the outstanding WRs

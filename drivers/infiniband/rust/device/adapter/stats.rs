@@ -2,8 +2,8 @@
 
 //! The operations behind a device's `hw_counters`, and behind a port's standard `counters`.
 //!
-//! The core reads the standard counters by handing the driver a management datagram (MAD) for the
-//! port's performance management agent. This module is that agent.
+//! The RDMA core reads the standard counters by handing the driver a management datagram (MAD) for
+//! the port's performance management agent. This module is that agent.
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers.
@@ -24,7 +24,7 @@ use crate::{
 use core::{mem, slice};
 use kernel::{error::from_result, prelude::*};
 
-// `ib_pma.h` has these four in network byte order, which bindgen cannot evaluate.
+// `ib_pma.h` has the `IB_PMA_` constants in network byte order, which bindgen cannot evaluate.
 const IB_PMA_CLASS_PORT_INFO: u16 = 0x0001;
 const IB_PMA_PORT_COUNTERS: u16 = 0x0012;
 const IB_PMA_PORT_COUNTERS_EXT: u16 = 0x001d;
@@ -76,13 +76,13 @@ impl<T: Operations> Adapter<T> {
         unsafe { state.port_stats.alloc_hw_stats() }
     }
 
-    /// Reads all the counters of a port or, if `port_num` is 0, of the device. Returns their
-    /// number.
+    /// Reads all the counters of a port or, if `port_num` is 0, of the device. Returns how many
+    /// counters there are.
     ///
     /// # Safety
     ///
-    /// `device` is a device of `T`. One of the two functions above has allocated `stats` for it,
-    /// and nothing else uses the values during the call.
+    /// `device` is a device of `T`. `alloc_hw_device_stats` or `alloc_hw_port_stats` has allocated
+    /// `stats` for it, and nothing else uses the values during the call.
     pub(super) unsafe extern "C" fn get_hw_stats(
         device: *mut bindings::ib_device,
         stats: *mut bindings::rdma_hw_stats,
@@ -133,6 +133,7 @@ impl<T: Operations> Adapter<T> {
             && u32::from(header.mgmt_class) == bindings::IB_MGMT_CLASS_PERF_MGMT
             && u32::from(header.method) == bindings::IB_MGMT_METHOD_GET;
         if !is_local_pma_get {
+            // Success without `MAD_REPLY` leaves the MAD to the core.
             return MAD_SUCCESS;
         }
 

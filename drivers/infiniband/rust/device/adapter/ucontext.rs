@@ -4,7 +4,8 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -27,7 +28,8 @@ impl<T: Operations> Adapter<T> {
     ) -> c_int {
         // SAFETY: The core has set the context's device, and this is one of its verbs.
         let driver = unsafe { Self::driver(context) };
-        // `Self::create` would give the driver a `User`, but the context is not live yet.
+        // `Self::create` would give the driver a `User`, which leads to the driver's part of the
+        // context, but the context is not live yet.
         // SAFETY: The allocation is new, and has the size that `size_ib_ucontext` names. The
         // context of `udata` is the object itself, whose C part outlives its Rust part.
         to_status(unsafe {
@@ -69,6 +71,7 @@ impl<T: Operations> Adapter<T> {
         let context = unsafe { bindings::ib_uverbs_file_context(file) };
         // SAFETY: The file's context is live, and belongs to a device of `T`.
         let context = unsafe { Self::object(context) };
+        // From here on, the driver cannot refuse to destroy an object of this context.
         context.extra.set_closing();
     }
 

@@ -3,11 +3,13 @@
 //! The operations of the XRC transport: on domains (XRCDs), their SRQs and their target QPs.
 //!
 //! An XRCD or a target QP can outlive the context that has created it. An mmap entry must not, so
-//! both are created without the udata, through which a driver would insert one.
+//! both are created without the udata, through which a driver would insert one. Since the driver
+//! cannot read the udata, `refuse_request` fails the verb if the process has sent driver data.
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there.
+//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! `place.fill` builds.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -105,6 +107,8 @@ impl<T: XrcOperations> Adapter<T> {
 
         // A target QP has no queue that a kernel client could post to.
         let extra = qp::Extra::new(None)?;
+        // This is the weak reference by which the driver reports the QP's events. `qp::publish`
+        // attaches it to the QP, and sets the QP's number.
         let qp_ref = Ref(extra.link());
         let mut qp_num = 0;
         // SAFETY: `qp` is the core's new allocation, and the udata is null.

@@ -14,16 +14,17 @@ use kernel::prelude::*;
 /// The verbs of a device that has completion counters.
 ///
 /// With a counter, a process counts a QP's completions instead of polling for each one. A counter
-/// has two values, one for each [`Entry`], which the device keeps in the process's memory.
+/// has two values, the numbers of operations that have succeeded and failed (see [`Entry`]), which
+/// the device keeps in the process's memory.
 ///
 /// [`Builder::comp_cntr`](crate::Builder::comp_cntr) enables these verbs. The driver also
 /// implements [`Operations::query_comp_cntr_caps`].
 pub trait CompCntrOperations: Operations {
     /// The IDs of the ioctl attributes that describe the memory of each value. They must lie in the
-    /// drivers' namespace.
+    /// drivers' namespace, which starts at `1 << UVERBS_ID_NS_SHIFT`.
     const BUFFER_ATTR_IDS: PerEntry<u16>;
 
-    /// The driver's part of a counter. The core drops it after the QPs that it is attached to.
+    /// The driver's part of a counter. The RDMA core drops it after the QPs that it is attached to.
     type CompCntr: Send + Sync;
 
     /// Creates a counter whose values are in `buffers`.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The attributes of a new queue pair (QP), which refer to the driver's parts of other objects.
+//! The attributes of a new queue pair (QP), which refer to the driver's parts of other objects: the
+//! data that the driver `T` keeps for a PD or a CQ.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -23,7 +24,8 @@ pub struct Init<'a, T: Operations> {
     pub recv_cq: &'a T::Cq,
     /// Which send WRs get a completion when they succeed.
     pub sq_sig_type: SigType,
-    /// The least sizes of the queues. The driver sets them to the sizes that the QP has.
+    /// The minimum sizes that the caller asks for. The driver sets them to the sizes that the QP
+    /// has.
     pub cap: Cap,
     /// The QP's number, of 24 bits, for the driver to set.
     pub qp_num: u32,

@@ -32,7 +32,8 @@ pub trait SrqOperations: Operations {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Self::Qp, Error>;
 
-    /// Gives an SRQ room for at least `max_wr` WRs, and sets its limit. `None` changes nothing.
+    /// Gives an SRQ room for at least `max_wr` WRs, and sets its limit. An argument that is `None`
+    /// leaves its attribute as it is.
     fn modify_srq(
         &self,
         srq: &Self::Srq,
@@ -64,7 +65,8 @@ pub trait SrqOperations: Operations {
 pub struct Init<'a, T: Operations> {
     /// The SRQ's PD.
     pub pd: &'a T::Pd,
-    /// The least sizes. The driver sets them to the sizes that the SRQ has, and ignores the limit.
+    /// The minimum sizes that the caller asks for. The driver sets them to the sizes that the SRQ
+    /// has, and ignores `srq_limit`.
     pub attr: Attr,
     /// The number by which XRC initiators name the SRQ, for the driver to set.
     pub srq_num: u32,

@@ -14,7 +14,8 @@ use core::{
     ops::{Deref, DerefMut}, //
 };
 
-/// A [`Caller`] whose user context already exists, as it does for every object but the context.
+/// A calling process ([`Caller`]) whose user context already exists, as it does when any object but
+/// the context itself is created.
 ///
 /// # Invariants
 ///
@@ -22,8 +23,8 @@ use core::{
 /// initialised) for `'a`, and belongs to a device of `T`.
 pub struct User<'a, T: Operations> {
     caller: Caller<'a>,
-    /// A copy of the caller's context. `caller` cannot be relied on for it, because safe code can
-    /// swap `caller` with that of another driver through `DerefMut`.
+    /// A copy of the caller's context. `caller` cannot be relied on for the context, because safe
+    /// code can swap `caller` with that of another driver through `DerefMut`.
     context: *mut bindings::ib_ucontext,
     _driver: Invariant<T>,
 }

@@ -14,11 +14,13 @@ use kernel::prelude::*;
 /// The verbs of a device that has XRC. [`Builder::xrc`](crate::Builder::xrc) enables them.
 ///
 /// An XRC domain and its target QPs can outlive the process that has created them, so their verbs
-/// get no [`User`]. An initiator is an ordinary QP of [`Type::XrcIni`](crate::qp::Type::XrcIni).
+/// are not shown the calling process (a [`User`]). An initiator is an ordinary QP of
+/// [`Type::XrcIni`](crate::qp::Type::XrcIni).
 pub trait XrcOperations: SrqOperations {
     /// The driver's part of an XRC domain (XRCD).
     ///
-    /// The driver cannot refuse to destroy one, since the core would count it as in use for ever.
+    /// The driver cannot refuse to destroy an XRCD, since the RDMA core would count it as in use
+    /// for ever.
     type Xrcd: Send + Sync;
 
     /// Creates an XRCD.

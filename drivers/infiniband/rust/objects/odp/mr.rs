@@ -83,7 +83,8 @@ impl MrRange {
         })
     }
 
-    /// Translates an address of the process. The MR's first page can begin before `start`.
+    /// Translates an address of the process to the address that work requests use. The arithmetic
+    /// wraps, because the MR's first page can begin before `start`.
     fn iova_of(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.iova)
     }
@@ -102,10 +103,12 @@ pub(crate) struct PageTableOps {
     pub(crate) resolve_fault: unsafe fn(*mut bindings::ib_mr, u32, Result),
 }
 
-/// The chunks of an MR. The fields are dropped in this order, so the chunks go before their root.
+/// The chunks of an MR. The fields are dropped in the order of their declaration, so the chunks go
+/// before `root`.
 struct Chunks {
     /// The chunks that have pages, by their first address in the process.
     by_address: RBTree<u64, Chunk>,
+    /// The implicit ODP umem that is the parent of every chunk's umem.
     root: Root,
 }
 
@@ -205,7 +208,8 @@ impl OdpMr {
         };
         if !chunks.by_address.is_empty() {
             let ops = &self.page_table;
-            // SAFETY: By the type's invariant this may be called, since `chunks` still exists.
+            // SAFETY: By the type's invariant the driver may be called, since `chunks` still
+            // exists.
             unsafe { (ops.unmap_pages)(ops.mr, self.range.iova, self.range.length) };
         }
     }
@@ -215,7 +219,7 @@ impl OdpMr {
     /// `_chunk` is one of this MR's chunks, and proves that the driver may still be called.
     fn map_pages(&self, _chunk: &Chunk, address: u64, pages: Pages<'_>) -> Result {
         let ops = &self.page_table;
-        // SAFETY: By the type's invariant this may be called, since a chunk exists.
+        // SAFETY: By the type's invariant the driver may be called, since a chunk exists.
         unsafe { (ops.map_pages)(ops.mr, self.range.iova_of(address), pages) }
     }
 
@@ -228,7 +232,7 @@ impl OdpMr {
         let end = addresses.end.min(self.range.start + self.range.length);
         if start < end {
             let ops = &self.page_table;
-            // SAFETY: By the type's invariant this may be called, since a chunk exists.
+            // SAFETY: By the type's invariant the driver may be called, since a chunk exists.
             unsafe { (ops.unmap_pages)(ops.mr, self.range.iova_of(start), end - start) };
         }
     }
@@ -299,12 +303,14 @@ impl OdpMr {
 
             if chunks.by_address.get(&chunk_start).is_none() {
                 let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-                // SAFETY: `self` owns the chunk from here on. It drops a chunk only when that is
-                // empty, or after `shut_down` has taken all pages from the device.
+                // SAFETY: `self` owns the chunk from here on. It drops a chunk only when the chunk
+                // is empty, or after `shut_down` has taken all pages from the device.
                 let chunk = unsafe { chunks.root.new_chunk(chunk_start, self) }?;
                 chunks.by_address.insert(node.into_node(chunk_start, chunk));
             }
             let chunk = chunks.by_address.get(&chunk_start).ok_or(EFAULT)?;
+            // An error is returned only below, so that a chunk which has got no page is freed
+            // first.
             let page_count = chunk.fault_in(self, address..end, job.access);
             if chunk.is_empty() {
                 chunks.by_address.remove(&chunk_start);
@@ -325,8 +331,8 @@ impl OdpMr {
         let result = self.fault_in(chunks, job);
         if let Some(token) = job.fault_token {
             let ops = &self.page_table;
-            // SAFETY: By the type's invariant this may be called, since the chunks exist while the
-            // lock is held.
+            // SAFETY: By the type's invariant the driver may be called, since the chunks exist
+            // while the lock is held.
             unsafe { (ops.resolve_fault)(ops.mr, token, result) };
         }
         result

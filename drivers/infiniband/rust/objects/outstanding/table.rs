@@ -47,7 +47,8 @@ pub(super) struct Entry {
 
 /// Returns the number of chunks that a queue of `max_wr` WRs needs.
 pub(super) fn chunks_for(max_wr: u32) -> usize {
-    // Stay clear of the largest index that a token can hold.
+    // Stay clear of the largest index that a token can hold. The margin of two chunks covers the
+    // extra entry and the rounding up below.
     let limit = TOKEN_INDEX_MASK as usize - 2 * CHUNK_ENTRIES;
     // A WR that the driver refuses because the queue is full takes one more entry for a moment.
     let entries = (max_wr as usize).min(limit) + 1;
@@ -239,7 +240,7 @@ impl Table {
         false
     }
 
-    /// Has `waiter` notified when the next post ends.
+    /// Has `waiter`, the notifier of a CQ, raise a completion event when the next post ends.
     pub(super) fn add_waiter(&mut self, waiter: &Arc<Notifier>) {
         if self.waiters.iter().any(|other| Arc::ptr_eq(other, waiter)) {
             return;

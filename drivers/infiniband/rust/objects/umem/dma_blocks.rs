@@ -2,9 +2,9 @@
 
 //! Iterates over a umem in blocks of one size, as `rdma_umem_for_each_dma_block` does.
 //!
-//! The core's iterator costs a call into C for each block, and the `kernel` crate's costs three for
-//! each scatterlist entry. Either cost shows in the time that a large MR takes to register. The
-//! iterator here reads the scatterlist in batches.
+//! The RDMA core's iterator costs a call into C for each block, and the `kernel` crate's costs
+//! three calls for each scatterlist entry. Either cost shows in the time that a large MR takes to
+//! register. The iterator here reads the scatterlist in batches.
 //!
 //! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 
@@ -85,8 +85,8 @@ impl<'a> DmaBlocks<'a> {
         // SAFETY: The umem is valid, and `page_size` suits the `iova` that is stored in it.
         let blocks_left = unsafe { bindings::ib_umem_num_dma_blocks(raw, page_size) };
 
-        // The scatterlist starts at a page of the CPU. If blocks are smaller than that, some can
-        // lie wholly before the memory's first byte.
+        // The scatterlist starts at a page of the CPU. If blocks are smaller than such a page, some
+        // blocks can lie wholly before the memory's first byte.
         let page_shift = page_size.trailing_zeros();
         let offset_in_page = (address % PAGE_SIZE) as u64;
         Self {
@@ -95,6 +95,7 @@ impl<'a> DmaBlocks<'a> {
                 first_unread: table.sgl,
                 unread_count: table.nents as usize,
                 batch: [DmaRange::default(); BATCH_SIZE],
+                // The batch starts out empty.
                 batch_index: BATCH_SIZE,
                 _umem: PhantomData,
             },

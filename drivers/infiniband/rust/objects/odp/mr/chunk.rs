@@ -2,8 +2,8 @@
 
 //! A chunk of an on-demand paging MR: an aligned range of addresses with its own MMU notifier.
 //!
-//! In the core's terms, an MR is an implicit ODP umem, the [`Root`], and each [`Chunk`] is a child
-//! of that umem.
+//! In the RDMA core's terms, an MR is an implicit ODP umem, the [`Root`], and each [`Chunk`] is a
+//! child of that umem.
 //!
 //! The device *has* a page while the page is in the device's page table. To *evict* a page is to
 //! remove it from that table, and to unmap it for DMA.
@@ -182,12 +182,13 @@ impl Chunk {
         self.lock().is_empty()
     }
 
-    /// Gives the device the pages of `addresses` that it lacks, and returns how many it has got.
+    /// Gives the device the pages of `addresses` that it lacks, and returns how many pages it was
+    /// given.
     ///
-    /// The core fills in the umem's PFN list without holding the mutex. That is safe only for pages
-    /// that are not mapped, which the notifier leaves alone, and only for one caller at a time. So
-    /// this method first evicts the whole range that it faults in, and the MR runs one job at a
-    /// time.
+    /// The core fills in the umem's PFN list without holding the umem's mutex. That is safe only
+    /// for pages that are not mapped, which the notifier leaves alone, and only for one caller at a
+    /// time. So this method first evicts the whole range that it faults in, and the MR runs one job
+    /// at a time.
     pub(super) fn fault_in(
         &self,
         mr: &OdpMr,
@@ -259,8 +260,8 @@ impl LockedChunk<'_> {
     fn pfn(&self, index: usize) -> c_ulong {
         // SAFETY: The umem is valid, and the address of its list does not change.
         let pfn_list = unsafe { (*self.as_raw()).map.pfn_list };
-        // Every caller's index is in range. The remainder makes the read safe without relying on
-        // that.
+        // Every caller's index is in range. `% MAX_PAGES` keeps the read safe even if an index were
+        // out of range.
         let entry = pfn_list.wrapping_add(index % MAX_PAGES);
         // SAFETY: By the invariant of `Chunk`, the list has `MAX_PAGES` entries. The core may be
         // writing the entries of pages that are not mapped, so the read is volatile.
@@ -309,7 +310,7 @@ impl LockedChunk<'_> {
 
     /// Maps `pages` for DMA while the driver puts them into the device's page table.
     ///
-    /// Returns how many the device has got. After an error, the caller must evict `pages`.
+    /// Returns how many pages the device was given. After an error, the caller must evict `pages`.
     fn give_to_device(&self, mr: &OdpMr, pages: &Range<usize>) -> Result<u64> {
         let mut mapper = DmaMapper {
             chunk: self,
@@ -378,7 +379,8 @@ impl Iterator for DmaMapper<'_> {
     }
 }
 
-/// The MMU notifier of a chunk: takes the pages of `range` from the device.
+/// The MMU notifier of a chunk: takes the pages of `range` from the device. Returns `false` only if
+/// it may not sleep, and so has done nothing.
 ///
 /// It can run before `ib_umem_odp_alloc_child` has returned the chunk's umem.
 ///
