@@ -90,8 +90,9 @@ pub(super) fn serve(
         .map(|index| describe_region(index, config))
         .collect();
     for (bar, region) in Region::BARS {
-        // The device reads a WQE only after its doorbell, so the WQE's own writes never need to
-        // trap.
+        // A shared BAR is plain memory, whose writes do not trap. The BAR of the send queues is
+        // always shared, because the device reads a WQE only after its doorbell. The doorbells are
+        // shared only if the device polls them.
         let is_shared = region == Region::SendQueues || engine.polls_doorbells();
         let size = region.shareable_size(config);
         if is_shared && size > 0 {

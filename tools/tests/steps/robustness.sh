@@ -56,7 +56,7 @@ guest_raises_its_reserve_over_free_memory() {
 # In a mount namespace, makes the CPU claim to have KVM, and /dev/kvm a second /dev/null.
 fake_kvm_and_run() {
 	local name accel
-	echo 'flags: vmx' >"$SCRATCH/cpuinfo"
+	printf 'processor\t: 0\nflags\t\t: vmx\n' >"$SCRATCH/cpuinfo"
 	mkdir "$SCRATCH/proc" "$SCRATCH/dev"
 	# A sandbox can mount a new /proc only while one is visible of which no part is covered.
 	mount --rbind /proc "$SCRATCH/proc"

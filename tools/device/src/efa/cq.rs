@@ -28,8 +28,8 @@ use ferry_abi::{
 use std::mem::offset_of;
 use zerocopy::IntoBytes;
 
-/// How many bytes at the start of a CQE the fault `completion-wild` can corrupt: the fields that
-/// both sends and receives use.
+/// How many bytes at the start of a CQE the injected fault `completion-wild` can corrupt: the
+/// fields that both sends and receives use.
 const CORRUPTIBLE_BYTES: usize = offset_of!(Cqe, ah);
 
 struct Cq {
@@ -235,7 +235,8 @@ impl CqTable {
         })
     }
 
-    /// Makes [`Self::take_new_usage`] return nothing more for a CQ, unless the CQ has had no CQE.
+    /// Stops checking a CQ for overruns, because a provider may skip the CQEs of a QP that is gone.
+    /// A CQ that has never had a CQE has none to skip, and so is still checked.
     pub(super) fn stop_checking_usage(&mut self, cqn: CqId) {
         if let Ok(cq) = self.0.get_mut(cqn.0) {
             if cq.produced > 0 {

@@ -55,7 +55,8 @@ impl<T: Operations> Adapter<T> {
         out: *mut bindings::rdma_ah_attr,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: The AH belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The AH belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(ah) };
             // SAFETY: The AH is live during the call.
             let ah = unsafe { Self::data(ah) };

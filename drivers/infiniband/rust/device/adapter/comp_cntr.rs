@@ -82,7 +82,8 @@ impl<T: CompCntrOperations> Adapter<T> {
         counter: *mut bindings::ib_comp_cntr,
         attr: *mut bindings::ib_qp_attach_comp_cntr_attr,
     ) -> c_int {
-        // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(qp) };
         // SAFETY: The QP is live during the call.
         let qp = unsafe { Self::data(qp) };
@@ -106,7 +107,8 @@ impl<T: CompCntrOperations> Adapter<T> {
             // The core passes on whatever numbers the process has given.
             let entry = Entry::try_from(entry.0)?;
             let op = ModifyOp::try_from(op.0)?;
-            // SAFETY: The counter belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The counter belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(counter) };
             // SAFETY: The counter is live during the call.
             let counter = unsafe { Self::data(counter) };

@@ -124,7 +124,8 @@ impl<T: Operations> Adapter<T> {
             // SAFETY: The CQ is valid, and the core does not read it until this verb returns.
             unsafe { (*cq).cqe = cqe_to_c_int(init.cqe) };
 
-            // SAFETY: The CQ belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The CQ belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let state = unsafe { Self::state(cq) };
             // SAFETY: The CQ has just become live.
             let subscription = &unsafe { Self::object(cq) }.extra.subscription;
@@ -151,7 +152,8 @@ impl<T: Operations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: The CQ belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The CQ belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(cq) };
             // SAFETY: The CQ is live during the call.
             let data = unsafe { Self::data(cq) };
@@ -176,7 +178,8 @@ impl<T: Operations> Adapter<T> {
         cq_count: u16,
         cq_period: u16,
     ) -> c_int {
-        // SAFETY: The CQ belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The CQ belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(cq) };
         // SAFETY: The CQ is live during the call.
         let cq = unsafe { Self::data(cq) };
@@ -190,7 +193,8 @@ impl<T: Operations> Adapter<T> {
         message: *mut bindings::sk_buff,
         cq: *mut bindings::ib_cq,
     ) -> c_int {
-        // SAFETY: The CQ belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The CQ belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(cq) };
         // SAFETY: The core holds the CQ's restrack entry, which keeps the CQ live.
         let cq = unsafe { Self::data(cq) };

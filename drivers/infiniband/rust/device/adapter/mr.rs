@@ -199,7 +199,8 @@ impl<T: Operations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> *mut bindings::ib_mr {
         let rereg = || {
-            // SAFETY: The MR belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The MR belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(mr) };
             // SAFETY: The MR is live during the call.
             let old_mr = unsafe { Self::object(mr) };
@@ -289,7 +290,8 @@ impl<T: Operations> Adapter<T> {
         pd: *mut bindings::ib_pd,
         access: c_int,
     ) -> *mut bindings::ib_mr {
-        // SAFETY: The PD belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The PD belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(pd) };
         // SAFETY: The PD is live during the call.
         let pd = unsafe { Self::data(pd) };
@@ -310,7 +312,8 @@ impl<T: Operations> Adapter<T> {
         if mr_type != bindings::ib_mr_type::IB_MR_TYPE_MEM_REG {
             return EOPNOTSUPP.to_ptr();
         }
-        // SAFETY: The PD belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The PD belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(pd) };
         // SAFETY: The PD is live during the call.
         let pd = unsafe { Self::data(pd) };
@@ -366,7 +369,8 @@ impl<T: Operations> Adapter<T> {
         message: *mut bindings::sk_buff,
         mr: *mut bindings::ib_mr,
     ) -> c_int {
-        // SAFETY: The MR belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The MR belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(mr) };
         // SAFETY: The core holds the MR's restrack entry, which keeps the MR live.
         let mr = unsafe { Self::data(mr) };

@@ -27,7 +27,8 @@ impl<T: Operations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+            // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+            // callback has returned.
             let state = unsafe { Device::<T>::state(device) };
             // SAFETY: `udata` is null, or belongs to the running system call.
             let udata = unsafe { Udata::from_raw(udata) };

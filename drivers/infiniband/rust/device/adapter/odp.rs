@@ -140,7 +140,8 @@ impl<T: Operations> Adapter<T> {
             } else {
                 PrefetchMode::Background
             };
-            // SAFETY: The PD belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The PD belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let state = unsafe { Self::state(pd) };
             let table = state.features.odp_mrs.as_ref().ok_or(EOPNOTSUPP)?;
             // SAFETY: `sg_list` has `num_sge` SGEs, which do not change during the call.

@@ -29,7 +29,8 @@ impl<T: Operations> Adapter<T> {
         out: *mut bindings::ib_port_attr,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+            // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+            // callback has returned.
             let state = unsafe { Device::<T>::state(device) };
             let mut attr = state.driver.query_port(port_num)?;
 
@@ -49,7 +50,8 @@ impl<T: Operations> Adapter<T> {
             // that it gets here. So a driver must not be able to report larger lengths later.
             // SAFETY: The device is valid, and `port_num` is one of its ports.
             let immutable = unsafe { bindings::ib_port_immutable_read(device, port_num) };
-            // SAFETY: The result points into the device's data of the port, and no longer changes.
+            // SAFETY: The pointer is into the core's `ib_port_data`, which lives as long as the
+            // device. The core writes it only at the start of registration, before it calls this.
             let immutable = unsafe { &*immutable };
             out.gid_tbl_len = immutable.gid_tbl_len;
             out.pkey_tbl_len = immutable.pkey_tbl_len as u16;
@@ -84,7 +86,8 @@ impl<T: Operations> Adapter<T> {
         out: *mut bindings::ib_port_immutable,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+            // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+            // callback has returned.
             let state = unsafe { Device::<T>::state(device) };
             let attr = state.driver.query_port(port_num)?;
 
@@ -107,7 +110,8 @@ impl<T: Operations> Adapter<T> {
         device: *mut bindings::ib_device,
         _port_num: u32,
     ) -> bindings::rdma_link_layer {
-        // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+        // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+        // callback has returned.
         let state = unsafe { Device::<T>::state(device) };
         match state.roce_port() {
             Some(_) => bindings::rdma_link_layer::IB_LINK_LAYER_ETHERNET,
@@ -201,12 +205,14 @@ impl<T: Operations> Adapter<T> {
         mask: c_int,
         modify: *mut bindings::ib_port_modify,
     ) -> c_int {
-        // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+        // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+        // callback has returned.
         let state = unsafe { Device::<T>::state(device) };
         let Some(port) = state.roce_port() else {
             return EOPNOTSUPP.to_errno();
         };
-        // Each bit of the mask asks for more than a change of the capabilities.
+        // The bits of `mask`, such as `IB_PORT_SHUTDOWN`, ask for more than a change of the
+        // capability flags, which is all that this supports.
         if mask != 0 {
             return EOPNOTSUPP.to_errno();
         }
@@ -216,7 +222,8 @@ impl<T: Operations> Adapter<T> {
     }
 
     /// Does nothing. Without this operation, the core would report the netdev's state as the
-    /// port's.
+    /// port's. But a port is also down when its device is, so `roce::Port` reports the changes
+    /// itself.
     pub(super) extern "C" fn report_port_event(
         _device: *mut bindings::ib_device,
         _netdev: *mut bindings::net_device,

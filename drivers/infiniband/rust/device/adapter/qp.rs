@@ -52,7 +52,8 @@ impl<T: Operations> Adapter<T> {
         attr: *mut bindings::ib_qp_init_attr,
         udata: *mut bindings::ib_udata,
     ) -> c_int {
-        // SAFETY: The core has set the QP's device, and this is one of its verbs.
+        // SAFETY: The core has set the QP's device, and the core keeps the device's state until
+        // this callback has returned.
         let state = unsafe { Self::state(qp) };
         // SAFETY: `attr` is valid, and nothing else uses it.
         let attr = unsafe { &mut *attr };
@@ -196,7 +197,8 @@ impl<T: Operations> Adapter<T> {
             // so has finished setting it up.
             unsafe { qp::release_events::<T::Qp, T::Cq>(qp) };
 
-            // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(qp) };
             // SAFETY: The QP is live during the call.
             let qp = unsafe { Self::object(qp) };
@@ -236,7 +238,8 @@ impl<T: Operations> Adapter<T> {
             // SAFETY: Zeros are a valid `ib_qp_init_attr`, and nothing else uses `out_init_attr`.
             let out_init_attr = unsafe { &mut *out_init_attr };
 
-            // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(qp) };
             // SAFETY: The QP is live during the call.
             let data = unsafe { Self::data(qp) };
@@ -267,7 +270,8 @@ impl<T: Operations> Adapter<T> {
         gid: *mut bindings::ib_gid,
         _lid: u16,
     ) -> c_int {
-        // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(qp) };
         // SAFETY: The QP is live during the call.
         let qp = unsafe { Self::data(qp) };
@@ -284,7 +288,8 @@ impl<T: Operations> Adapter<T> {
         gid: *mut bindings::ib_gid,
         _lid: u16,
     ) -> c_int {
-        // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(qp) };
         // SAFETY: The QP is live during the call.
         let qp = unsafe { Self::data(qp) };
@@ -302,7 +307,8 @@ impl<T: Operations> Adapter<T> {
         message: *mut bindings::sk_buff,
         qp: *mut bindings::ib_qp,
     ) -> c_int {
-        // SAFETY: The QP belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The QP belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(qp) };
         // SAFETY: The core holds the QP's restrack entry, which keeps the QP live.
         let qp = unsafe { Self::data(qp) };

@@ -53,7 +53,8 @@ impl<T: SrqOperations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: The core has set the SRQ's device, and this is one of its verbs.
+            // SAFETY: The core has set the SRQ's device, and the core keeps the device's state
+            // until this callback has returned.
             let state = unsafe { Self::state(srq) };
             // SAFETY: `attr` is valid, and nothing else uses it.
             let attr = unsafe { &mut *attr };
@@ -203,7 +204,8 @@ impl<T: SrqOperations> Adapter<T> {
                 srq_limit = Some(unsafe { (*attr).srq_limit });
             }
 
-            // SAFETY: The SRQ belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The SRQ belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(srq) };
             // SAFETY: The SRQ is live during the call.
             let srq = unsafe { Self::object(srq) };
@@ -229,7 +231,8 @@ impl<T: SrqOperations> Adapter<T> {
         out: *mut bindings::ib_srq_attr,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: The SRQ belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The SRQ belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(srq) };
             // SAFETY: The SRQ is live during the call.
             let srq = unsafe { Self::data(srq) };
@@ -277,7 +280,8 @@ impl<T: SrqOperations> Adapter<T> {
         message: *mut bindings::sk_buff,
         srq: *mut bindings::ib_srq,
     ) -> c_int {
-        // SAFETY: The SRQ belongs to a device of `T`, and this is one of its verbs.
+        // SAFETY: The SRQ belongs to a device of `T`, and the core keeps the device's state until
+        // this callback has returned.
         let driver = unsafe { Self::driver(srq) };
         // SAFETY: The core holds the SRQ's restrack entry, which keeps the SRQ live.
         let srq = unsafe { Self::data(srq) };

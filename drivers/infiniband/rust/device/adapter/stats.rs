@@ -55,7 +55,8 @@ impl<T: Operations> Adapter<T> {
     pub(super) unsafe extern "C" fn alloc_hw_device_stats(
         device: *mut bindings::ib_device,
     ) -> *mut bindings::rdma_hw_stats {
-        // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+        // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+        // callback has returned.
         let state = unsafe { Device::<T>::state(device) };
         // SAFETY: The core uses the result only until the device has been unregistered, and the
         // state outlives that.
@@ -69,7 +70,8 @@ impl<T: Operations> Adapter<T> {
         device: *mut bindings::ib_device,
         _port_num: u32,
     ) -> *mut bindings::rdma_hw_stats {
-        // SAFETY: `device` is a device of `T`, and this is one of its verbs.
+        // SAFETY: `device` is a device of `T`, and the core keeps the device's state until this
+        // callback has returned.
         let state = unsafe { Device::<T>::state(device) };
         // SAFETY: The core uses the result only until the device has been unregistered, and the
         // state outlives that.

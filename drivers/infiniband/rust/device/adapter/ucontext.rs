@@ -26,7 +26,8 @@ impl<T: Operations> Adapter<T> {
         context: *mut bindings::ib_ucontext,
         udata: *mut bindings::ib_udata,
     ) -> c_int {
-        // SAFETY: The core has set the context's device, and this is one of its verbs.
+        // SAFETY: The core has set the context's device, and the core keeps the device's state
+        // until this callback has returned.
         let driver = unsafe { Self::driver(context) };
         // `Self::create` would give the driver a `User`, which leads to the driver's part of the
         // context, but the context is not live yet.
@@ -50,7 +51,8 @@ impl<T: Operations> Adapter<T> {
     ) -> c_int {
         from_result(|| {
             let attr = T::QUERY_UCONTEXT_ATTR.ok_or(EOPNOTSUPP)?;
-            // SAFETY: The context belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The context belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(context) };
             // SAFETY: The context is live during the call.
             let context = unsafe { Self::data(context) };
@@ -97,7 +99,8 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: The context is live and one of this crate's, and `mmap` is setting up `vma`.
         let result = unsafe { mmap::mmap(context, vma) };
         if result.is_err() {
-            // SAFETY: The context belongs to a device of `T`, and this is one of its verbs.
+            // SAFETY: The context belongs to a device of `T`, and the core keeps the device's state
+            // until this callback has returned.
             let driver = unsafe { Self::driver(context) };
             driver.note_refusal(Refused::Mmap);
         }

@@ -2,9 +2,10 @@
 
 //! The operations of the XRC transport: on domains (XRCDs), their SRQs and their target QPs.
 //!
-//! An XRCD or a target QP can outlive the context that has created it. An mmap entry must not, so
-//! both are created without the udata, through which a driver would insert one. Since the driver
-//! cannot read the udata, `refuse_request` fails the verb if the process has sent driver data.
+//! An XRCD or a target QP can outlive the context that has created it. An mmap entry must not
+//! outlive its context, so these two kinds of object must not own one. A driver inserts mmap
+//! entries through the udata, and therefore gets no udata for them. Since the driver cannot read
+//! the udata, `refuse_request` fails the verb if the process has sent driver data.
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
@@ -105,7 +106,8 @@ impl<T: XrcOperations> Adapter<T> {
         // SAFETY: The XRCD belongs to the same device, and is live during the call.
         let xrcd = unsafe { Self::data(attr.xrcd) };
 
-        // A target QP has no queue that a kernel client could post to.
+        // `None` means that the crate keeps no work queues for this QP: a target QP has none that a
+        // kernel client could post to.
         let extra = qp::Extra::new(None)?;
         // This is the weak reference by which the driver reports the QP's events. `qp::publish`
         // attaches it to the QP, and sets the QP's number.
@@ -117,7 +119,8 @@ impl<T: XrcOperations> Adapter<T> {
                 place.fill(driver.create_xrc_tgt_qp(xrcd, qp_ref, &mut qp_num))
             })
         }?;
-        // SAFETY: The QP has just become live, and the core learns that only from our result.
+        // SAFETY: `create` has just made the QP live, with a `T::Qp`. This function has not
+        // returned yet, so nothing else can be using the QP.
         unsafe { qp::publish::<T::Qp>(qp, qp_num) }
     }
 }

@@ -72,7 +72,8 @@ impl Input<'_> {
         }
     }
 
-    /// Now and then, overwrites aligned fields in `bytes`.
+    /// Now and then, overwrites aligned fields in `bytes`. The device's layouts align 64-bit fields
+    /// to only 4 bytes.
     pub(super) fn mutate(&mut self, bytes: &mut [u8]) {
         while !bytes.is_empty() && self.one_in(4) {
             let width = self.pick(&[1, 2, 4, 8]);

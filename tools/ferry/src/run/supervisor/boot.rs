@@ -48,6 +48,7 @@ impl Supervisor {
     fn boot(&mut self, guest: usize) {
         self.guests[guest] = GuestState {
             boot_attempts: self.guests[guest].boot_attempts + 1,
+            // The boot phase waits until this guest reports that it is ready.
             is_awaited: true,
             ..Default::default()
         };
@@ -94,6 +95,7 @@ impl Supervisor {
             // QEMU has refused its options, and would do so again.
             self.fail_guest(guest, &cause);
         } else if state.boot_attempts == MAX_BOOT_ATTEMPTS {
+            // The agent is the first thing that a guest's init starts.
             let reason = format!("it died {MAX_BOOT_ATTEMPTS} times before its init ran");
             self.fail_guest(guest, &reason);
         } else {
