@@ -61,6 +61,8 @@ pub(crate) struct Runner {
     totals: Arc<Mutex<Totals>>,
     /// The name of each job that cannot run on this host, with the reason.
     skipped: Vec<String>,
+    /// Where the library prints each test's result, in place of standard output.
+    output_file: Option<String>,
 }
 
 impl Runner {
@@ -87,8 +89,8 @@ impl Runner {
         }
         let mut parallel_trials = self.trials_of(&parallel);
         parallel_trials.append(&mut skipped_trials);
-        run_trials(parallel_trials, cores());
-        run_trials(self.trials_of(&alone), 1);
+        self.run_trials(parallel_trials, cores());
+        self.run_trials(self.trials_of(&alone), 1);
 
         // What is left are the results of the tests that were not known before their job ran.
         let mut discovered_trials = Vec::new();
@@ -100,12 +102,26 @@ impl Runner {
                 durations.record(&job.name, duration);
             }
         }
-        run_trials(discovered_trials, 1);
+        self.run_trials(discovered_trials, 1);
 
         // With a filter, a job may have run only some of its tests.
         if selects_all {
             durations.save();
         }
+    }
+
+    /// Has `libtest-mimic` run `trials`, on as many threads as `threads` says.
+    fn run_trials(&self, trials: Vec<Trial>, threads: usize) {
+        if trials.is_empty() {
+            return;
+        }
+        let arguments = Arguments {
+            test_threads: Some(threads),
+            logfile: self.output_file.clone(),
+            ..Arguments::default()
+        };
+        // The trials keep the totals themselves, since the library's conclusion has no names.
+        let _ = libtest_mimic::run(&arguments, trials);
     }
 
     /// The trials of `jobs`: first the one that runs each job, and then all that only fetch a
@@ -200,19 +216,6 @@ fn skipped_trials_of(job: &Job, reason: &'static str) -> Vec<Trial> {
     names.iter().map(skipped_trial).collect()
 }
 
-/// Has `libtest-mimic` run `trials`, on as many threads as `threads` says.
-fn run_trials(trials: Vec<Trial>, threads: usize) {
-    if trials.is_empty() {
-        return;
-    }
-    let arguments = Arguments {
-        test_threads: Some(threads),
-        ..Arguments::default()
-    };
-    // The trials keep the totals themselves, since the library's conclusion has no names.
-    let _ = libtest_mimic::run(&arguments, trials);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -222,7 +225,11 @@ mod tests {
         let words: Vec<String> = words.iter().map(ToString::to_string).collect();
         let mut plan = Plan::new(Filter::new(&words, &[]));
         add(&mut plan);
-        let mut runner = Runner::default();
+        // On standard output, these results would be taken for those of cargo's own tests.
+        let mut runner = Runner {
+            output_file: Some("/dev/null".into()),
+            ..Runner::default()
+        };
         runner.run("unit-test", plan);
         let mut totals = std::mem::take(&mut *runner.totals.lock());
         totals.failed.sort();
