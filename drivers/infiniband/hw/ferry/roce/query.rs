@@ -23,8 +23,8 @@ use rdma::{
 /// The most entries of the GID table that the one byte of an `sgid_index` can name.
 const MAX_GIDS: u16 = 1 << u8::BITS;
 
-/// The device acknowledges within 4.096 µs * 2^15, about 134 ms, if the host gives the emulator CPU
-/// time.
+/// The device acknowledges within 4.096 µs * 2^15, about 134 ms, if the host gives the emulator
+/// CPU time.
 const LOCAL_CA_ACK_DELAY: u8 = 15;
 
 /// The position of the lowest bit of the major number in `fw_ver`.
