@@ -16,3 +16,4 @@ case_srq() { kernel_client srq; }
 case_modify_port() { kernel_client port; }
 case_masked_atomics() { kernel_client masked_atomics; }
 case_query_ah() { kernel_client query_ah; }
+case_user_mr() { kernel_client user_mr; }

@@ -284,6 +284,23 @@ impl Hostile {
     }
 }
 
+/// Expands to the methods of a device with one counter.
+///
+/// `#[vtable]` does not see methods that a macro generates. The core calls `get_hw_stats` at every
+/// registration, so the crate must install that callback all the same.
+macro_rules! counters_hidden_from_vtable {
+    () => {
+        fn hw_device_stats_names(&self) -> impl Iterator<Item = &'static CStr> {
+            [c"hidden"].into_iter()
+        }
+
+        fn get_hw_stats(&self, _scope: rdma::StatsScope, values: &mut [u64]) -> Result {
+            values.fill(0);
+            Ok(())
+        }
+    };
+}
+
 #[vtable]
 impl rdma::Operations for Hostile {
     /// `RDMA_DRIVER_UNKNOWN`.
@@ -296,6 +313,8 @@ impl rdma::Operations for Hostile {
     type Cq = Cq;
     type Qp = Qp;
     type Mr = ();
+
+    counters_hidden_from_vtable!();
 
     fn query_device(&self, _udata: Option<&Udata>) -> Result<DeviceAttr> {
         Ok(DeviceAttr::default())

@@ -234,6 +234,7 @@ int case_registration(void);
 int case_atomics(void);
 int case_masked_atomics(void);
 int case_query_ah(void);
+int case_user_mr(void);
 int case_unsignalled(void);
 int case_srq(void);
 int case_port(void);

@@ -208,6 +208,7 @@ static const struct test_case {
 	{ .name = "atomics", .run = case_atomics },
 	{ .name = "masked_atomics", .run = case_masked_atomics },
 	{ .name = "query_ah", .run = case_query_ah },
+	{ .name = "user_mr", .run = case_user_mr },
 	{ .name = "unsignalled", .run = case_unsignalled },
 	{ .name = "srq", .run = case_srq },
 	{ .name = "port", .run = case_port },

@@ -262,6 +262,22 @@ int case_query_ah(void)
 	return 0;
 }
 
+/* A kernel client can register the calling process's memory, as RDS does, but only on demand. */
+int case_user_mr(void)
+{
+	/* An on-demand MR needs no mapping yet, so any address of a process will do. */
+	const u64 address = 16 * PAGE_SIZE;
+	struct ib_mr *mr;
+
+	mr = ib_reg_user_mr(rig.pd, address, PAGE_SIZE, address, IB_ACCESS_ON_DEMAND);
+	CHECK_OK(PTR_ERR_OR_ZERO(mr));
+	CHECK_OK(ib_dereg_mr(mr));
+
+	mr = ib_reg_user_mr(rig.pd, address, PAGE_SIZE, address, 0);
+	CHECK_EQ(PTR_ERR_OR_ZERO(mr), -EINVAL);
+	return 0;
+}
+
 static struct ib_rdma_wr prepare_unsignaled_write(u32 rkey, u32 seed)
 {
 	struct ib_rdma_wr write_wr = prepare_rdma(1, IB_WR_RDMA_WRITE, rkey, seed);

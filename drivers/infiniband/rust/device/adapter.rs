@@ -123,7 +123,6 @@ impl<T: Operations> Adapter<T> {
 
             query_device: Some(Self::query_device),
             get_dev_fw_str: optional!(T::HAS_GET_DEV_FW_STR, Self::get_dev_fw_str),
-            get_hw_stats: optional!(T::HAS_GET_HW_STATS, Self::get_hw_stats),
 
             query_port: Some(Self::query_port),
             query_port_speed: Some(Self::query_port_speed),
@@ -199,6 +198,8 @@ impl<T: Operations> Adapter<T> {
     pub(super) fn device_stats_ops() -> &'static bindings::ib_device_ops {
         ops! {
             alloc_hw_device_stats: Some(Self::alloc_hw_device_stats),
+            // The core calls this unchecked, so it must not depend on what `#[vtable]` has seen.
+            get_hw_stats: Some(Self::get_hw_stats),
         }
     }
 
@@ -206,6 +207,7 @@ impl<T: Operations> Adapter<T> {
     pub(super) fn port_stats_ops() -> &'static bindings::ib_device_ops {
         ops! {
             alloc_hw_port_stats: Some(Self::alloc_hw_port_stats),
+            get_hw_stats: Some(Self::get_hw_stats),
         }
     }
 

@@ -68,21 +68,24 @@ impl<T: Operations> Adapter<T> {
     ///
     /// # Safety
     ///
-    /// `pd` is a live PD of a device of `T`, and `udata` belongs to the running system call.
+    /// `pd` is a live PD of a device of `T`, and `current` owns the memory. `udata` belongs to the
+    /// running system call, or is null for a kernel client's `ib_reg_user_mr()`.
     unsafe fn register(
         pd: *mut bindings::ib_pd,
         request: RegRequest,
         udata: *mut bindings::ib_udata,
     ) -> Result<*mut bindings::ib_mr> {
-        // SAFETY: `udata` belongs to the running system call.
-        let udata = unsafe { Udata::from_raw(udata) }.ok_or(EINVAL)?;
+        // SAFETY: `udata` is null, or belongs to the running system call.
+        let udata = unsafe { Udata::from_raw(udata) };
         let mr = match request.source {
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
             Source::Address(start)
                 if T::HAS_REG_ODP_MR && request.access & IB_ACCESS_ON_DEMAND != 0 =>
             {
                 // `reg_odp_mr` is not shown the udata, so the process must not send driver data.
-                udata.no_request()?;
+                if let Some(udata) = udata {
+                    udata.no_request()?;
+                }
                 let RegRequest {
                     length,
                     iova,
@@ -92,8 +95,12 @@ impl<T: Operations> Adapter<T> {
                 // SAFETY: The PD is live and of `T`, and this is the process's system call.
                 unsafe { Self::register_on_demand(pd, start, length, iova, access) }?
             }
-            // SAFETY: The PD is live and of `T`, and this is the process's system call.
-            _ => unsafe { Self::register_pinned(pd, request, udata) }?,
+            _ => {
+                // A kernel client may register a process's memory only on demand.
+                let udata = udata.ok_or(EINVAL)?;
+                // SAFETY: The PD is live and of `T`, and this is the process's system call.
+                unsafe { Self::register_pinned(pd, request, udata) }?
+            }
         };
         // SAFETY: The MR is new, and nothing else uses its C part yet.
         let core_part = unsafe { &mut *mr };
@@ -136,7 +143,8 @@ impl<T: Operations> Adapter<T> {
 
     /// # Safety
     ///
-    /// `pd` is a live PD of a device of `T`, and `udata` belongs to the running system call.
+    /// `pd` is a live PD of a device of `T`, and `current` owns the memory. `udata` is null, or
+    /// belongs to the running system call.
     pub(super) unsafe extern "C" fn reg_user_mr(
         pd: *mut bindings::ib_pd,
         start: u64,

@@ -81,6 +81,9 @@ pub(crate) fn encode_attr(qp_type: Type, state: State, attr: &Attr, mask: Mask) 
         return Err(EINVAL);
     }
     let attr_mask = encode_mask(mask)?;
+    if mask.contains(Field::PathMtu) && attr.path_mtu.is_none() {
+        return Err(EINVAL);
+    }
     let av = if mask.contains(Field::Av) {
         address::encode(&attr.ah_attr)?
     } else {
