@@ -40,7 +40,10 @@ kill_device_under_nvme() {
 	eventually has_written_a_megabyte_since "$(counter 0 rdma_read_bytes)"
 
 	remove_under_load ferry ctl kill
-	disconnect_disk
+	# If the driver has unregistered the device while NVMe still had queues on it, NVMe has deleted
+	# its controller by itself. Otherwise the controller keeps reconnecting, and holds fio's I/O.
+	nvme disconnect -n ferry
+	eventually test ! -e $DISK
 	if wait "$fio"; then
 		die "fio saw no error"
 	fi

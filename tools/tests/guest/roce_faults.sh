@@ -144,6 +144,13 @@ case_failed_paging_commands() {
 	verbs paging_on_each_transport
 }
 
+# A refused unmap-pages makes the driver reset the device at once, before it has reported the device
+# as dead. The load has processes that end with on-demand pages mapped, and so causes that command.
+case_sudden_reset_under_load() {
+	expect_restart_after remove_under_load ferry ctl fault admin-fail,op=unmap-pages
+	verbs paging_on_each_transport
+}
+
 # Prints how many pages of files have been read again after they were reclaimed.
 refault_count() { awk '/^workingset_refault_file/ { print $2 }' /proc/vmstat; }
 

@@ -95,6 +95,7 @@ const ROCE: Device = Device {
         "link_is_cut_under_nvme",
         "paging_races",
         "failed_paging_commands",
+        "sudden_reset_under_load",
         "dead_device",
     ],
     only_in_stress: &[

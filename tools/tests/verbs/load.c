@@ -80,6 +80,7 @@ TOOL(leave_work_behind)
 TOOL(traffic_until_fatal)
 {
 	uint32_t round = 1;
+	int event;
 	int error;
 
 	OPEN_PAIR(.comp_channel = true);
@@ -88,7 +89,11 @@ TOOL(traffic_until_fatal)
 	while (transfer_and_verify(requester, responder, round))
 		round++;
 
-	EXPECT_EVENT(requester, NULL, IBV_EVENT_DEVICE_FATAL);
+	/* A reset also takes the RoCE device's port down, and the two events come in either order. */
+	event = get_async_event(requester->context, NULL, TIMEOUT_SECONDS);
+	if (device_kind == ROCE && event == IBV_EVENT_PORT_ERR)
+		event = get_async_event(requester->context, NULL, TIMEOUT_SECONDS);
+	EQUAL(event, IBV_EVENT_DEVICE_FATAL);
 	error = ERRNO(ibv_alloc_pd(requester->context));
 	CHECK(error == EIO || error == ENODEV);
 
