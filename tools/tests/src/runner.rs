@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs a [`Plan`], the list of selected tests, with `libtest-mimic`. That library has the thread
-//! pool, catches panics and prints the results.
+//! pool, and prints the results.
 //!
 //! The library's unit is a `Trial`, and each test is one. But many tests share a boot, so the unit
 //! of work is a *job*, which yields the results of several tests. A job's first trial runs the whole
@@ -19,9 +19,15 @@ pub(crate) use plan::{Plan, add_tests};
 
 use durations::Durations;
 use job::{Job, Schedule, Tests};
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use parking_lot::Mutex;
-use std::{cmp::Reverse, process::ExitCode, sync::Arc, thread};
+use std::{
+    cmp::Reverse,
+    panic::{self, AssertUnwindSafe},
+    process::ExitCode,
+    sync::Arc,
+    thread,
+};
 
 /// The number of jobs that run at a time.
 pub(crate) fn cores() -> usize {
@@ -51,8 +57,30 @@ pub(crate) fn list(plan: Plan) {
 #[derive(Default)]
 struct Totals {
     passed: usize,
-    /// The tests that have started and not passed. A test that panics thus stays in this list.
-    failed: Vec<String>,
+    failed: Vec<Failure>,
+}
+
+/// A test that has failed.
+struct Failure {
+    name: String,
+    /// The test's error, or the message of its panic.
+    reason: String,
+}
+
+/// How many lines from the end of each failure's reason are repeated at the end of the run.
+const REPEATED_LINES: usize = 12;
+
+impl Failure {
+    /// The test's name and the end of its reason, for readers who see only the end of the log.
+    fn summary(&self) -> String {
+        let lines: Vec<&str> = self.reason.trim_end().lines().collect();
+        let first_repeated = lines.len().saturating_sub(REPEATED_LINES);
+        let mut summary = format!("failed: {}\n", self.name);
+        for line in &lines[first_repeated..] {
+            summary += &format!("  | {line}\n");
+        }
+        summary
+    }
 }
 
 /// Runs plans, and adds up their results.
@@ -168,17 +196,16 @@ impl Runner {
         })
     }
 
-    /// A trial whose name is among the failures unless `body` returns `Ok`.
+    /// A trial that is added to the failures if `body` returns an error or panics.
     fn trial(&self, name: String, body: impl FnOnce() -> Verdict + Send + 'static) -> Trial {
         let totals = Arc::clone(&self.totals);
         Trial::test(name.clone(), move || {
-            totals.lock().failed.push(name.clone());
-            body()?;
-            let failed = &mut totals.lock().failed;
-            if let Some(index) = failed.iter().position(|entry| *entry == name) {
-                failed.remove(index);
-            }
-            Ok(())
+            let Err(reason) = verdict_of(body) else {
+                return Ok(());
+            };
+            let error = Failed::from(&reason);
+            totals.lock().failed.push(Failure { name, reason });
+            Err(error)
         })
     }
 
@@ -194,8 +221,8 @@ impl Runner {
         for job in &self.skipped {
             println!("skipped: {job}");
         }
-        for name in &totals.failed {
-            println!("failed: {name}");
+        for failure in &totals.failed {
+            print!("{}", failure.summary());
         }
         println!("{} passed, {} failed", totals.passed, totals.failed.len());
         if totals.failed.is_empty() && totals.passed > 0 {
@@ -204,6 +231,19 @@ impl Runner {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Runs a test, and turns its panic into an error with the panic's message.
+fn verdict_of(test: impl FnOnce() -> Verdict) -> Verdict {
+    let payload = match panic::catch_unwind(AssertUnwindSafe(test)) {
+        Ok(verdict) => return verdict,
+        Err(payload) => payload,
+    };
+    // A panic's payload is a `String` if its message has arguments, and otherwise a `&str`.
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    let literal = payload.downcast_ref::<&str>().copied();
+    let message = formatted.or(literal).unwrap_or("the test has panicked");
+    Err(message.into())
 }
 
 /// Trials that report each test of `job` as ignored.
@@ -231,9 +271,31 @@ mod tests {
             ..Runner::default()
         };
         runner.run("unit-test", plan);
-        let mut totals = std::mem::take(&mut *runner.totals.lock());
-        totals.failed.sort();
-        (totals.passed, totals.failed)
+        let totals = std::mem::take(&mut *runner.totals.lock());
+        let failures = totals.failed.into_iter();
+        let mut names: Vec<String> = failures.map(|failure| failure.name).collect();
+        names.sort();
+        (totals.passed, names)
+    }
+
+    #[test]
+    fn runner_keeps_the_message_of_a_panic() {
+        let literal = verdict_of(|| panic!("as the test intends"));
+        assert_eq!(literal, Err("as the test intends".into()));
+        let status = std::hint::black_box(3);
+        let formatted = verdict_of(|| panic!("status {status}"));
+        assert_eq!(formatted, Err("status 3".into()));
+    }
+
+    #[test]
+    fn runner_repeats_the_end_of_a_reason() {
+        let failure = Failure {
+            name: "a/fails".into(),
+            reason: format!("first\n{}last\n\n", "middle\n".repeat(REPEATED_LINES - 1)),
+        };
+        let middle = "  | middle\n".repeat(REPEATED_LINES - 1);
+        let expected = format!("failed: a/fails\n{middle}  | last\n");
+        assert_eq!(failure.summary(), expected);
     }
 
     #[test]
