@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Compiles `src/share/realpath.c`, which virtiofsd needs to serve a path that is not UTF-8.
-//! `src/share.rs` embeds the result.
+//! Compiles `tools/ferry/src/share/realpath.c`, which virtiofsd needs to serve a path that is not
+//! UTF-8. `tools/ferry/src/share.rs` embeds the result.
 
 use std::{env, error::Error, path::Path, process::Command};
 

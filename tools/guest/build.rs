@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Compiles `preload/`, the library that `ferry run --check` loads into the guests' programs to
-//! record their verbs calls. `src/check.rs` embeds the result.
+//! Compiles `tools/guest/preload/`, the library that `ferry run --check` loads into the guests'
+//! programs to record their verbs calls. `tools/guest/src/check.rs` embeds the result.
 
 use std::{env, error::Error, fs, path::Path, process::Command};
 
@@ -20,7 +20,8 @@ const GCC_FLAGS: &[&str] = &[
     "-nostdlib",
     "-fno-stack-protector",
     "-Wl,-z,lazy",
-    // Each wrapper finds its caller through its own stack frame.
+    // The library's wrapper of a verb finds its caller through the wrapper's own stack frame, so
+    // the compiler must keep that frame.
     "-fno-omit-frame-pointer",
     "-fno-optimize-sibling-calls",
 ];

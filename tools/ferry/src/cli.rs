@@ -154,8 +154,8 @@ fn arguments() -> Vec<OsString> {
 
 /// Recognises the command lines that must not go through clap.
 fn parse_without_clap(arguments: &[OsString]) -> Option<Command> {
-    // Init's arguments are arbitrary: the kernel passes it every boot parameter that it does not
-    // know.
+    // The kernel passes boot parameters that it does not know to init as arguments, which clap
+    // would reject. So init is recognised by its pid and its environment.
     if rustix::process::getpid().is_init() && env::var_os(INIT_VARIABLE).is_some() {
         return Some(Command::Init);
     }

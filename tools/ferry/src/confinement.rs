@@ -38,7 +38,8 @@ use std::{
 /// The lowest file descriptor that is not a standard stream.
 const FIRST_OTHER_FD: i32 = 3;
 
-/// What a confined program may do. The default allows nothing outside the program's own memory.
+/// What a confined program may do. The default allows no path, and passes on only the standard
+/// streams.
 #[derive(Default)]
 pub(crate) struct Confinement {
     /// The files and directory trees that the program may read and execute.

@@ -80,7 +80,8 @@ impl TscSample {
 }
 
 /// Measures the frequency of the host's time-stamp counter, which an emulated CPU shares. A guest
-/// that calibrated the counter itself would get it wrong whenever the host is busy.
+/// that calibrated the counter itself would get it wrong whenever the host is busy, so its kernel
+/// gets this result as a boot parameter.
 pub(crate) fn tsc_khz() -> u64 {
     let first = TscSample::read_accurately();
     thread::sleep(Duration::from_millis(10));

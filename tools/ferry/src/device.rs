@@ -24,7 +24,7 @@ use std::{
 };
 
 /// Starts the server's threads, with its sockets in `dir`. Returns the MTU of the guests' Ethernet
-/// if the server also runs that Ethernet's switch, as it is for RoCE.
+/// if the server also runs that Ethernet's switch, as it does for RoCE.
 fn start_server(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
     let DeviceOptions { cluster, model, .. } = options;
     let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
@@ -60,10 +60,12 @@ fn exit_on_panic() {
 
 /// Serves the guests of a `ferry run`, whose directory is `dir`.
 ///
-/// Standard input is a socket to the run. Once the server is ready, this function writes one line
-/// there: the Ethernet's MTU, or nothing. When the socket closes, the process exits.
+/// Standard input is a socket, whose other end is in `tools/ferry/src/run/device.rs`. Once the
+/// server is ready, this function writes one line there: the Ethernet's MTU, or nothing. When the
+/// socket closes, the process exits.
 fn serve_run(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
-    // The watcher starts first, since the server's start can block on opening a FIFO.
+    // The watcher starts first, since the server's start blocks if `--trace` or `--pcap` names a
+    // FIFO that has no reader. The process must exit with the run even then.
     let watcher = thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(0)

@@ -74,7 +74,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Toolchain(options) => setup::toolchain(&options),
         Command::Sandbox { file, command } => ferry_setup::enter_sandbox(&file, &command),
         Command::Version => setup::version().map(success),
-        // `ferry doctor` starts this subcommand as a child process to examine.
+        // `ferry doctor` starts this subcommand, to find out whether the host lets a process read
+        // its child's memory.
         Command::Idle => {
             io::copy(&mut io::stdin(), &mut io::sink())?;
             Ok(0)

@@ -21,7 +21,8 @@ const FIRST_NIC_SLOT: usize = 0x10;
 /// guest's limit of 32 NICs.
 const FIRST_INTERFACE_SLOT: usize = 0x14;
 const FUNCTIONS_PER_SLOT: usize = 8;
-/// How much address space below 4 GiB the memory windows of all root ports may take.
+/// How much address space below 4 GiB all PCIe root ports together may claim for the BARs behind
+/// them.
 const MAX_BRIDGE_WINDOW_BYTES: u64 = 512 << 20;
 /// How long QEMU waits for the device server's reply. A timeout breaks the connection for good, and
 /// a busy host can delay a reply for long.
@@ -72,10 +73,12 @@ fn pci_address(first_slot: usize, position: usize) -> String {
 
 /// Returns whether a guest with `nics` NICs should have them behind root ports.
 ///
-/// On the root bus, QEMU hides a PCIe endpoint's link. But only on the root bus can all of a NIC's
-/// BARs lie above 4 GiB, as they must if there are many NICs.
+/// On the root bus, QEMU hides a NIC's PCIe link, with its speed and width, from the guest. But
+/// only on the root bus can all of a NIC's BARs lie above 4 GiB, as they must if there are many
+/// NICs.
 pub(crate) fn wants_root_ports(config: &Config, nics: usize) -> bool {
-    // The register BAR rounds a port's window up to twice the size of the doorbell BAR.
+    // A root port's address window must hold both the doorbell BAR and the register BAR, which
+    // rounds it up to twice the size of the doorbell BAR.
     let window_bytes = 2 * u64::from(Region::Doorbells.size(config));
     let windows_fit = nics == 1 || window_bytes * nics as u64 <= MAX_BRIDGE_WINDOW_BYTES;
     config.is_express() && windows_fit

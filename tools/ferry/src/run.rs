@@ -11,8 +11,9 @@
 //!    that decides what happens next, and carries out the supervisor's actions.
 //! 4. It writes the reports and prints a summary of what went wrong.
 //!
-//! Anything that can block has a thread of its own, which reports to the main thread's [`queue`].
-//! So a stuck guest or a slow reader cannot keep a run from noticing a signal or its timeout.
+//! While the guests run, anything that can block for long has a thread of its own, which reports to
+//! the main thread's [`queue`]. So a stuck guest or a slow reader cannot keep a run from noticing a
+//! signal or its timeout.
 
 mod captures;
 mod cluster;
@@ -216,7 +217,8 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
         timeout: options.timeout,
         ..base_plan(guests)
     };
-    // The queue starts the run's clock, so building does not count towards the timeout.
+    // The run's clock starts with the queue, so the build comes first, and does not count towards
+    // the timeout.
     let artifacts = Artifacts::prepare(guests);
     let mut queue = signals.into_queue()?;
     let mut workload = Workload::Commands(Commands::new(options));
@@ -279,7 +281,8 @@ pub(crate) fn serve(options: &'static UpOptions) -> Result<u8> {
     let Finished { outcome, summary } =
         supervise(guests, &artifacts, &plan, &mut queue, &mut workload)
             .unwrap_or_else(|abort| Finished::never_started(&plan, abort));
-    // `ferry up` is still reading standard error if the guests never became ready.
+    // `ferry up` is still reading standard error if the guests never became ready, and then shows
+    // the user this summary.
     let _ = Stream::Err.write(summary.as_bytes());
     if let Workload::Sessions(sessions) = workload {
         sessions.close(&summary, outcome.status(), &queue);

@@ -35,9 +35,9 @@ pub(crate) enum Access {
     Writable,
     /// A `--share` that the guest can only read. Every file appears to belong to the superuser.
     ReadOnly,
-    /// The guest's root file system, which is read-only and which the guest caches. The user's own
-    /// files appear to belong to the superuser, and all others keep the owners that they have on
-    /// the host.
+    /// The guest's root file system, which is read-only and which the guest caches. The files of
+    /// the user who runs Ferry appear to belong to the superuser, and all others keep the owners
+    /// that they have on the host.
     Root,
 }
 
@@ -60,8 +60,8 @@ impl From<&Share> for Export {
     }
 }
 
-/// Returns the library built from `share/realpath.c`, as a file in memory. When preloaded, it lets
-/// virtiofsd serve a directory whose path is not UTF-8.
+/// Returns the library built from `tools/ferry/src/share/realpath.c`, as a file in memory. When
+/// preloaded, it lets virtiofsd serve a directory whose path is not UTF-8.
 fn realpath_library() -> Result<File> {
     let mut file = File::from(memfd_create("realpath.so", MemfdFlags::CLOEXEC)?);
     file.write_all(include_bytes!(concat!(env!("OUT_DIR"), "/realpath.so")))?;
@@ -146,7 +146,8 @@ impl Export {
         };
         self.add_access_options(&mut virtiofsd, &identity);
 
-        // virtiofsd tests for openat2 by opening its working directory, so that must be readable.
+        // virtiofsd tests for openat2 by opening its working directory, so it starts in `prefix`,
+        // which its confinement lets it read.
         virtiofsd
             .current_dir(prefix)
             .stdin(OwnedFd::from(listener))

@@ -3,8 +3,9 @@
 //! `ferry up`, `ferry on` and `ferry down`: the clients of a cluster that outlives one command.
 //!
 //! `ferry up` leaves a background process, `ferry up --serve`, which supervises the guests and
-//! listens on a Unix socket. `run/sessions.rs` is that process's side of the protocol. A client
-//! sends [`PROTOCOL_VERSION`] and a [`Request`], and then exchanges the messages of one job.
+//! listens on a Unix socket. `tools/ferry/src/run/sessions.rs` is that process's side of the
+//! protocol. A client sends [`PROTOCOL_VERSION`] and a [`Request`], and then exchanges the messages
+//! of one job.
 //!
 //! A *cluster* is the set of guests that `ferry up` leaves running. A *job* is one command in a
 //! guest, with its input, output and exit status. The *device server* is the host process that

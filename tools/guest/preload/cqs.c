@@ -2,13 +2,13 @@
 /*
  * Counts the CQEs that the program polls from each CQ of an EFA.
  *
- * An EFA has no consumer index, so the device cannot tell a CQ overrun by itself. When the device
- * suspects an overrun, it asks for this count.
+ * A program need not tell an EFA how far it has polled a CQ, so the device cannot detect an overrun
+ * by itself. When the device suspects an overrun, it asks for this count.
  *
  * This file is part of the library that `ferry run --check` preloads into a guest's programs. The
  * counts go to the process's journal, a file from which Ferry's agent in the guest answers the
- * device. A slot is a place in that file for a record that must not be overwritten. preload.h
- * documents the shared functions, such as find_object(), which here returns a CQ's struct
+ * device. Each CQ's record has a slot there: a place that it keeps until the CQ is destroyed.
+ * preload.h documents the shared functions, such as find_object(), which here returns a CQ's struct
  * tracked_cq or NULL.
  */
 
@@ -82,7 +82,10 @@ bool is_efa(struct ibv_context *context)
 {
 	Dl_info info;
 
-	/* track_cq() installs this file's poll_cq() only in an EFA's context. */
+	/*
+	 * track_cq() installs this file's poll_cq() only in an EFA's context. In any other case,
+	 * the provider is the library that holds the context's poll_cq.
+	 */
 	if (context->ops.poll_cq == poll_cq)
 		return true;
 	if (!dladdr(context->ops.poll_cq, &info))

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Writes the process's journal, a file in the guest's memory that the process maps. preload.h has
- * the layout. The journal is created at the first verbs call that is recorded.
+ * the layout. The journal is created at the first verbs call that is recorded, in a directory that
+ * tools/guest/src/check.rs has made.
  *
  * These functions run inside the program's verbs calls, so they preserve errno.
  *
  * This file is part of the library that `ferry run --check` preloads into a guest's programs. The
  * journal records the process's verbs calls, so that the agent, Ferry's process in the guest, can
- * tell who made one. Besides two rings of recent records it has slots, whose records are never
- * overwritten. An MR is stale if the process has unmapped or replaced its pages since it registered
- * them.
+ * tell who made one. Besides two rings of recent records it has slots, in which a record stays
+ * until its object is destroyed. An MR is stale if the process has unmapped or replaced its pages
+ * since it registered them.
  */
 
 #include "preload.h"
@@ -57,7 +58,10 @@ static struct __attribute__((aligned(PAGE_BYTES))) {
 	/* A cache of the return addresses that have a RECORD_CALL_SITE. */
 	uint64_t known_sites[SITE_CACHE_SIZE];
 
-	/* lock_objects() protects the members below. The slots move when they grow. */
+	/*
+	 * lock_objects() protects the members below. The array of slots moves when it grows, so a
+	 * pointer into it is valid only under that lock.
+	 */
 	struct record *slots;
 	size_t mapped_slots;
 	size_t max_slots;

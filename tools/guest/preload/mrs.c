@@ -21,7 +21,10 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* The bits of a pagemap entry. The kernel shows the page frame number only to the superuser. */
+/*
+ * The bits of a pagemap entry. The kernel shows the page frame number only to the superuser, so in
+ * another user's process a page counts as changed only while it is not present.
+ */
 #define PAGEMAP_PRESENT (1ull << 63)
 #define PAGEMAP_PFN ((1ull << 55) - 1)
 
@@ -173,7 +176,10 @@ static uint64_t find_stale_address(const struct tracked_mr *mr, const struct ibv
 {
 	static uint64_t tokens;
 	static uint64_t last_refill_ns;
-	/* Receive WRs are posted by the thousand, and must leave some tokens for send WRs. */
+	/*
+	 * Receive WRs are posted by the thousand, so their checks must leave half the bucket for
+	 * send WRs.
+	 */
 	uint64_t reserve = kind == RECORD_STALE_RECV ? MAX_TOKENS / 2 : 0;
 	uint64_t offset = sge->addr - mr->iova;
 	uint64_t addr = mr->addr + offset;
@@ -274,7 +280,10 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t l
 	return mr;
 }
 
-/* Records a deregistration, and removes the MR from the table. */
+/*
+ * Records a deregistration, and removes the MR from the table. The wrappers do this before they
+ * call the verb, so an MR is not checked any more even if the verb fails.
+ */
 static void untrack_mr(struct ibv_mr *mr, struct caller caller)
 {
 	struct object *object;

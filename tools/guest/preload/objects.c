@@ -30,8 +30,8 @@ void unlock_objects(void)
 }
 
 /*
- * Returns the link that points to the object with `owner` and `key`. If there is no such object,
- * returns the NULL link that ends the bucket's chain.
+ * Returns the address of the pointer, in a bucket's chain, to the object with `owner` and `key`. If
+ * there is no such object, the pointer is the NULL that ends the chain.
  */
 static struct object **find_link(const void *owner, uint64_t key)
 {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
- * libferry-check.so, the library that --check preloads into every program of a guest.
+ * libferry-check.so, the library that --check preloads into every dynamically linked program of a
+ * guest.
  *
  * The emulated device finds RDMA mistakes, but cannot tell which process or function made a verbs
  * call, nor whether a process still maps the pages of an MR. This library wraps the verbs, and
@@ -30,7 +31,8 @@
 #define PAGE_BYTES 4096
 
 /*
- * The journal's layout, from enum record_kind to struct journal, must match ../src/check/record.rs.
+ * The journal's layout, from enum record_kind to struct journal, must match
+ * tools/guest/src/check/record.rs.
  */
 
 enum record_kind {
@@ -50,7 +52,7 @@ enum record_kind {
 #define CALL_RING_SIZE 4096
 #define POST_RING_SIZE 16384
 
-/* The id of a CQ that is not tracked. */
+/* The id of a CQ whose polls are not counted, such as any CQ of the RoCE device. */
 #define CQ_ID_NONE UINT64_MAX
 /* The count of polled CQEs, for a CQ whose ring the program reads directly. */
 #define POLLED_UNKNOWN UINT64_MAX
@@ -129,8 +131,8 @@ struct record {
 
 /*
  * The start of a journal file. The two rings hold the latest history, and overwrite their oldest
- * records. An array of slots follows this structure. Slots hold the records that must not be
- * overwritten: call sites, uses of stale MRs, and the objects that the process still has.
+ * records. An array of slots follows this structure. Slots hold the records that newer ones must
+ * not displace: call sites, uses of stale MRs, and the objects that the process still has.
  */
 struct __attribute__((aligned(PAGE_BYTES))) journal {
 	char process_name[16];
@@ -169,7 +171,10 @@ struct stack_frame {
 
 static inline struct caller find_caller(const struct stack_frame *frame)
 {
-	/* The inline functions have small frames. A value further away is no frame pointer. */
+	/*
+	 * The inline functions have small frames. A saved %rbp that points further away is no frame
+	 * pointer, and must not be followed.
+	 */
 	const uintptr_t max_frame_bytes = 256;
 	struct caller caller = { .return_address = frame->return_address };
 	uintptr_t outer = (uintptr_t)frame->outer;

@@ -27,7 +27,8 @@ struct tracked_qp {
 	/* The value of next_ordinal at the latest ibv_wr_start(). */
 	uint64_t batch_start;
 	/*
-	 * The WR that ibv_wr_*() has begun but not yet given SGEs. Its kind is RECORD_NONE if none.
+	 * The record of a WR that ibv_wr_*() has begun, which waits for the address in the WR's
+	 * first SGE. Its kind is RECORD_NONE if there is no such WR.
 	 */
 	struct record pending_wr;
 	/* The provider's ibv_wr_*() functions. */
@@ -294,7 +295,7 @@ static void wr_abort(struct ibv_qp_ex *qp)
 /* Adds a QP to the table, and installs the wrappers of its posting functions. */
 static void track_qp(struct ibv_qp *qp)
 {
-	/* An old libibverbs has no extended QPs. */
+	/* An old libibverbs has no extended QPs, and to_qp_ex is then NULL. */
 	typeof(ibv_qp_to_qp_ex) *to_qp_ex = REAL_VERB(ibv_qp_to_qp_ex);
 	struct ibv_qp_ex *qp_ex = to_qp_ex ? to_qp_ex(qp) : NULL;
 	struct tracked_qp *tracked = calloc(1, sizeof(*tracked));

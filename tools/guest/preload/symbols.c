@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Finds the real functions of libibverbs and libefa. The library that `ferry run --check` preloads
- * into a guest's programs hides them behind wrappers of the same names, which have to call them.
+ * Finds the real functions of libibverbs and libefa.
+ *
+ * This file is part of libferry-check.so, which `ferry run --check` preloads into a guest's
+ * programs. Its wrappers have the names of the real functions, so a wrapper that called one by name
+ * would call itself.
  */
 
 #include "preload.h"
@@ -16,7 +19,11 @@ void *find_real_function(const char *library, const char *name)
 	if (function)
 		return function;
 
-	/* RTLD_NEXT does not search a library that a plugin has loaded with RTLD_LOCAL. */
+	/*
+	 * RTLD_NEXT searches only the global scope. `library` is not in that scope if the program
+	 * has loaded it, or a module that needs it, with dlopen(RTLD_LOCAL). So `library` is
+	 * searched by name, and RTLD_NOLOAD keeps this call from loading it if the program has not.
+	 */
 	handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
 	if (!handle)
 		return NULL;

@@ -31,10 +31,11 @@ use std::{
 /// How long the shares' dirty pages may take to reach the host after the run has timed out.
 const TIMEOUT_FLUSH_LIMIT: Duration = Duration::from_millis(500);
 
-/// Runs the agent. Returns only if it cannot reach the launcher.
+/// Runs the agent. Returns only if it fails before it has received the guest's settings.
 pub fn agent() -> Result<u8> {
     ensure!(is_guest(), "this is only for a guest");
-    // This protects the agent from the OOM killer.
+    // This protects the agent from the OOM killer, and keeps a guest that is out of memory from
+    // hanging.
     oom::set_up()?;
     let port = virtio_port::wait_and_open(wire::AGENT_PORT)?;
     let mut requests = BufReader::new(port.try_clone()?);
@@ -47,17 +48,18 @@ pub fn agent() -> Result<u8> {
     if let Err(error) = set_up_and_serve(&boot, requests, &reply) {
         reply.send(FromGuest::Failed(format!("{error:#}")));
     }
-    // The launcher ends the guest. If the agent exited, so would init, and the kernel would panic.
+    // The agent waits until the launcher kills the guest. If the agent exited, so would init, and
+    // the kernel would panic.
     loop {
         thread::park();
     }
 }
 
-/// Sets the guest up, and then handles requests until the port closes. The loop never waits for a
-/// command, so a command that hangs delays no request.
+/// Sets the guest up, and then handles requests until the virtio port closes. The loop never waits
+/// for a command, so a command that hangs delays no request.
 fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGuest>) -> Result<()> {
     let context = Arc::new(setup::set_up(boot)?);
-    // These two serve the guests' commands `ferry-rsh` and `ferry-wait`, and `ferry-barrier`.
+    // `rsh` serves the commands `ferry-rsh` and `ferry-wait`, and `barrier` serves `ferry-barrier`.
     rsh::listen(context.clone(), boot.join_key.as_str().into())?;
     let barrier_waiters = barrier::listen(reply.clone())?;
     reply.send(FromGuest::Ready);
@@ -86,6 +88,7 @@ fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGues
             }
             ToGuest::ListProcesses => {
                 // The run has timed out, and the launcher kills the guest once it has the answer.
+                // So this is the last chance to write the shares back.
                 writeback::flush_with_timeout(&context.shares, TIMEOUT_FLUSH_LIMIT);
                 reply.send(FromGuest::Processes(processes::list()));
             }

@@ -2,9 +2,10 @@
 
 //! The guest's side of `ferry run --check`, which finds mistakes in a program's use of RDMA.
 //!
-//! The agent preloads a library, built from `preload/`, into every program. That library writes the
-//! program's verbs calls to a *journal*, one file for each process. A thread of the agent answers
-//! the device server's questions from those journals; [`ferry_protocol::check`] defines them.
+//! The agent preloads a library, built from `tools/guest/preload/`, into every dynamically linked
+//! program. That library writes the program's verbs calls to a *journal*, one file for each
+//! process. A thread of the agent answers the device server's questions from those journals;
+//! [`ferry_protocol::check`] defines them.
 //!
 //! The *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it.
 //! The *device server* is the host process that emulates the RDMA NICs of all guests. It detects
@@ -42,7 +43,7 @@ const HIGHEST_PRIORITY: i32 = -20;
 /// refuses to start when another library is loaded before its own.
 pub(crate) const ASAN_OPTIONS: (&str, &str) = ("ASAN_OPTIONS", "verify_asan_link_order=0");
 
-/// Answers the device server's questions until the port closes.
+/// Answers the device server's questions until the virtio port closes.
 fn serve(mut port: &File) -> io::Result<()> {
     // `symbols` caches the names of the functions at call sites. `sweeper` deletes the journals of
     // processes that have exited.
@@ -90,7 +91,7 @@ fn serve(mut port: &File) -> io::Result<()> {
 
 /// Has the dynamic linker load the library into every program that starts from here on.
 fn install_library() -> io::Result<()> {
-    // Like /tmp, the directory is writable for every user.
+    // Each process creates its own journal, so like /tmp, the directory is writable for every user.
     fs::create_dir_all(journal::DIRECTORY)?;
     fs::set_permissions(journal::DIRECTORY, Permissions::from_mode(0o1777))?;
     fs::write(LIBRARY_PATH, LIBRARY)?;
@@ -108,7 +109,8 @@ pub(crate) fn start() -> Result<()> {
     install_library()?;
     let port = virtio_port::wait_and_open(check::PORT)?;
     thread::spawn(move || {
-        // The device may hold a WR until it has an answer, while the program busy-polls its CQ.
+        // The device may hold a WR until it has an answer, while the program busy-polls its CQ. So
+        // this thread must be able to preempt the program.
         let _ = setpriority_process(Some(gettid()), HIGHEST_PRIORITY);
         serve(&port)
     });

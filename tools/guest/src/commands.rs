@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Installs Ferry's own commands in a guest. Each is a link to the `ferry` binary, which looks at
-//! the name that it was called by.
+//! Installs Ferry's own commands in a guest. Each is a symbolic link to the `ferry` binary, which
+//! looks at the name that it was called by.
 
 use crate::files::force_symlink;
 use anyhow::Result;
@@ -11,10 +11,10 @@ use std::{
     path::Path,
 };
 
-/// Where init mounts the `ferry` binary.
+/// Where `mounts::switch_root` bind-mounts the `ferry` binary of the initramfs.
 pub(crate) const FERRY_BINARY: &str = "/usr/local/bin/ferry";
-/// A second directory with the commands, since a host directory that `--share` mounts may hide
-/// `/usr/local`.
+/// A second directory with the commands, at the end of `PATH`, since a host directory that
+/// `--share` mounts may hide `/usr/local`.
 pub(crate) const FALLBACK_DIR: &str = "/run/ferry/bin";
 
 /// A name under which the `ferry` binary runs one of its subcommands.

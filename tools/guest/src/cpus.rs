@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Brings the guest's secondary CPUs online. Without KVM, the kernel boots with `maxcpus=1`.
+//! Brings the guest's secondary CPUs online. Without KVM,
+//! `tools/ferry/src/run/kernel_arguments.rs` has the kernel boot with `maxcpus=1`.
 //!
-//! Several emulated CPUs are safe only once the module `ferry_retranslate` has been loaded;
-//! `tools/retranslate` explains why.
+//! Several emulated CPUs are safe only once the module `ferry_retranslate` has been loaded, which
+//! `setup::set_up` does first. `tools/retranslate/ferry_retranslate.c` explains why.
 
 use anyhow::{Context, Result};
 use std::{fs, path::PathBuf};

@@ -15,7 +15,7 @@ use std::{fs, path::Path};
 /// Distributions let every user open this node, since its driver checks privileges itself.
 const WORLD_WRITABLE_NODE: &str = "net/tun";
 
-/// A device node that `modules.devname` lists.
+/// A device node from `modules.devname`, the list that `depmod` writes beside the modules.
 struct Node<'a> {
     /// The path below `/dev`.
     name: &'a str,
@@ -56,7 +56,7 @@ impl<'a> Node<'a> {
             Err(Errno::EXIST) => return Ok(()),
             result => result?,
         }
-        // `mknodat` applies the umask.
+        // `mknodat` applies the umask, so the mode is set again.
         chmod(&path, mode)?;
         Ok(())
     }

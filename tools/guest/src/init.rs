@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A guest's process 1. The kernel starts it from the initramfs.
+//! A guest's process 1.
 //!
-//! It mounts the root file system and starts the *agent*, the process that sets the guest up and
+//! Init, the agent and the host's `ferry` command are one static binary.
+//! `tools/ferry/src/run/initramfs.rs` copies that binary into the initramfs as `/init`, which the
+//! kernel starts.
+//!
+//! Init mounts the root file system and starts the *agent*, the process that sets the guest up and
 //! runs the user's commands.
 
 use crate::{files, marker, mounts};
@@ -24,7 +28,7 @@ fn load_initramfs_modules() -> Result<()> {
         let module = File::open(&path)?;
         // The module gets no parameters, and the call no flags.
         finit_module(module, c"", 0).with_context(|| format!("cannot load {}", path.display()))?;
-        // The initramfs takes up the guest's memory.
+        // The file is no longer needed, and in the initramfs it takes up the guest's memory.
         fs::remove_file(path)?;
     }
     Ok(())
@@ -44,7 +48,8 @@ pub fn init() -> Result<u8> {
     // This creates the file by which later `ferry` processes know that they are in a guest.
     marker::set()?;
 
-    // The running binary is in memory already, so it starts faster than any copy would.
+    // The agent is this same binary, run as `ferry agent`. After the switch of root,
+    // `/proc/self/exe` still leads to the initramfs's `/init`.
     let agent = Command::new("/proc/self/exe")
         .arg0("ferry")
         .arg("agent")

@@ -2,8 +2,8 @@
 
 //! A job: one command that the agent runs for a client, with its input, output and exit status.
 //!
-//! The client is the launcher, or `ferry-rsh` in some guest. A job is driven by the client's
-//! [`ToJob`] messages, and answers with [`FromJob`] messages from threads of its own.
+//! The client is the launcher, or a `ferry-rsh` or `ferry-wait` in some guest. A job is driven by
+//! the client's [`ToJob`] messages, and answers with [`FromJob`] messages from threads of its own.
 //!
 //! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
 //! the process that runs commands for it in each guest. A *share* is a directory of the host that
@@ -226,9 +226,9 @@ impl Job {
         });
     }
 
-    /// Starts a thread that ends the job once something listens on `port`, as `ferry-wait` needs.
-    /// The job exits with status 1 instead if the command of `ferry run`, which was to open the
-    /// port, has failed in this guest.
+    /// Starts a thread that ends the job once something listens on the TCP or RDMA CM `port`, as
+    /// `ferry-wait` needs. The job exits with status 1 instead if the command of `ferry run`, which
+    /// was to open the port, has failed in this guest.
     fn await_port(&self, port: u16, context: Arc<JobContext>) {
         let reply = self.reply.clone();
         let is_finished = self.is_finished.clone();

@@ -10,9 +10,9 @@
 //! | [`wait_for_port`] | `ferry-wait`, which waits for a server in another guest                |
 //! | [`barrier`]       | `ferry-barrier`, which waits for all other guests                      |
 //!
-//! The user can supply the root file system, so this crate relies on no program in it, such as
-//! `ip`, `rdma`, `modprobe` or udev. The CPU is often emulated, which makes all work at boot
-//! costly.
+//! The user can supply the root file system, so this crate sets a guest up without any program from
+//! there, such as `ip`, `rdma`, `modprobe` or udev. Only `ferry-rsh` needs one, `/bin/sh`. The CPU
+//! is often emulated and slow, so the setup does as little as it can.
 //!
 //! The *launcher* is the `ferry` process on the host that starts and supervises the guests.
 

@@ -106,7 +106,8 @@ pub(crate) fn switch_root() -> Result<()> {
     mount_virtual("devtmpfs", "/dev", c"")?;
     mount_virtual("tmpfs", "/upper", c"mode=755")?;
 
-    // The kernel's command line names a disk only if the root file system is an image.
+    // The launcher sets these variables, in `tools/ferry/src/run/disks.rs`. It names a disk for the
+    // root file system only if that is an image, and not a directory of the host.
     let root_layer = match env::var(ROOT_VARIABLE) {
         Ok(disk) => mount_lower_disk(&disk)?,
         Err(_) => mount_lower(ROOT_TAG, ROOT_TAG, "virtiofs")?,
@@ -119,7 +120,8 @@ pub(crate) fn switch_root() -> Result<()> {
     }
     let modules = mount_overlay("modules", &module_layers)?;
 
-    // After the switch, only this descriptor leads to the initramfs.
+    // After the switch, only this descriptor leads to the initramfs, so the bind mounts below take
+    // their sources through it.
     let initramfs = File::open("/")?;
     env::set_current_dir(root)?;
     mount_move(".", "/")?;

@@ -13,9 +13,10 @@ const HYDRA_HOST_FILE: &str = "/etc/ferry-hosts";
 
 /// Open MPI's parameters for an EFA, which it can reach only through libfabric.
 ///
-/// One-sided operations need the BTLs, and those start only if the PML `ob1` is tried. So `ob1` is
-/// not excluded, though `cm` is chosen. Without the `tcp` BTL, nothing falls back to Ethernet
-/// unnoticed.
+/// Each line selects the components of one of Open MPI's frameworks, and `^` excludes those that
+/// follow. Messages go through the PML (point-to-point layer) `cm` and its MTL `ofi`. One-sided
+/// operations need the BTLs (byte transports), which start only if the PML `ob1` is tried, so `ob1`
+/// is not excluded. Without the `tcp` BTL, nothing falls back to Ethernet unnoticed.
 const MCA_PARAMS_LIBFABRIC: &str = "\
 pml = ^ucx
 mtl = ofi
@@ -24,7 +25,8 @@ btl = self,sm,ofi
 osc = ^ucx
 ";
 
-/// Open MPI's parameters for the RoCE device. By default it uses UCX only on Mellanox devices.
+/// Open MPI's parameters for the RoCE device. Without the two `any`, Open MPI uses UCX only on
+/// Mellanox devices.
 const MCA_PARAMS_UCX: &str = "\
 pml = ucx
 pml_ucx_tls = any

@@ -21,7 +21,8 @@ use std::{convert::Infallible, io, os::fd::OwnedFd};
 const RECEIVE_BUFFER_SIZE: usize = 32 << 10;
 
 /// The payload of a reply, not yet parsed. Each request parses only the few fields that it needs,
-/// which keeps the parsers of all other messages out of the guests' initramfs.
+/// which keeps the parsers of all other messages out of the `ferry` binary, which every guest holds
+/// in its memory.
 struct Payload(Vec<u8>);
 
 impl NetlinkDeserializable for Payload {

@@ -62,8 +62,8 @@ fn check_ready(name: &str, interface: &Interface) -> io::Result<()> {
 
 /// Gives an Ethernet interface its address, brings it up, and waits until it is usable.
 fn set_up_ethernet(name: &str, address: Ipv4Addr, mtu: usize) -> io::Result<()> {
-    // Duplicate address detection takes a second, and no other guest can have the same address.
-    // A kernel without IPv6 has no such file.
+    // Duplicate address detection takes a second, and no other guest can have the same address, so
+    // it is turned off. A kernel without IPv6 has no such file.
     let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{name}/accept_dad"), "0");
     let interface = Interface::open(name)?;
     interface.add_address(address, PREFIX_LEN)?;

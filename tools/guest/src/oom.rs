@@ -10,7 +10,8 @@ use std::{fs, thread, time::Duration};
 /// Low enough that the OOM killer chooses any of the user's programs first.
 const AGENT_OOM_SCORE_ADJ: &str = "-900";
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
-/// Eight pages: the largest allocation that the kernel retries forever.
+/// Eight pages, the size of the largest allocation that the kernel retries forever. So the thread
+/// asks for as much memory as any allocation that is stuck.
 const PROBE_SIZE: u64 = 32 << 10;
 
 /// Protects the agent from the OOM killer, and starts a thread that triggers the killer when

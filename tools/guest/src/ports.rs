@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds out whether a server in this guest is listening on a port, for `ferry-wait`, the command
-//! with which a client waits for its server.
+//! Finds out whether a server in this guest is listening on a TCP or RDMA CM port, for
+//! `ferry-wait`, the command with which a client waits for its server.
 //!
 //! This module asks the kernel instead of connecting, because many RDMA test servers accept only
 //! one client.
@@ -10,7 +10,7 @@ use crate::netlink;
 use procfs::net::{TcpState, tcp, tcp6};
 
 fn has_tcp_listener(port: u16) -> bool {
-    // A kernel without IPv6 has no table for it.
+    // A kernel without IPv6 has no `/proc/net/tcp6`, so an error counts as no sockets.
     let mut sockets = tcp().unwrap_or_default();
     sockets.extend(tcp6().unwrap_or_default());
     sockets

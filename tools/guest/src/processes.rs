@@ -20,7 +20,8 @@ const KTHREADD_PID: i32 = 2;
 const MAX_LISTED: usize = 4;
 /// A process counts as blocked if it is in uninterruptible sleep both before and after this time.
 const BLOCKED_TIME: Duration = Duration::from_millis(200);
-/// Shorter than the 60 seconds for which the host waits, so that the error can name the process.
+/// Shorter than the 60 seconds of `ANSWER_TIMEOUT` in `tools/ferry/src/run/supervisor.rs`, so that
+/// the user gets the agent's error, which names the process.
 const KILL_TIMEOUT: Duration = Duration::from_secs(50);
 const KILL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -79,7 +80,7 @@ pub(crate) fn list() -> Vec<wire::Process> {
     listed
 }
 
-/// Kills the user's processes, and returns once they have released their ports and RDMA objects.
+/// Kills the user's processes, and returns once they have released their sockets and RDMA objects.
 pub(crate) fn kill_all() -> Result<()> {
     let start = Instant::now();
     loop {

@@ -10,10 +10,11 @@ use rustix::mount::mount_bind_recursive;
 use std::{fs, path::Path};
 use walkdir::WalkDir;
 
-/// Where init mounts the provider's files. Below this directory, they have Debian's paths.
+/// Where `mounts::switch_root` bind-mounts the provider's files from the initramfs. Below this
+/// directory, they have Debian's paths.
 pub(crate) const MOUNT_POINT: &str = "/opt/ferry";
-/// A second mount of the same files, to which the links point, since a host directory that
-/// `--share` mounts may hide `/opt`.
+/// A second mount of the same files, to which the symbolic links of `install` point, since a host
+/// directory that `--share` mounts may hide `/opt`.
 const LINK_TARGET_DIR: &str = "/run/ferry/provider";
 
 /// Links each of the provider's files to its path on Debian, and also into `dirs`, where the

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Waits for something that the guest's kernel is still setting up, such as a port or a link.
+//! Waits for something that the guest's kernel is still setting up, such as a virtio port, an
+//! Ethernet interface or an RDMA device's port.
 
 use std::{
     io, thread,

@@ -40,7 +40,7 @@ use std::{
     time::Duration,
 };
 
-/// The traditional port of rsh.
+/// The TCP port on which each agent listens, which is the traditional one of rsh.
 const PORT: u16 = 514;
 /// How long a client may take to send its credential.
 const CREDENTIAL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -52,7 +52,7 @@ const WRONG_KEY: &str = "refused: that guest's run has another key; \
 fn new_challenge() -> io::Result<Challenge> {
     let mut challenge = Challenge::default();
     // A challenge must not repeat, but need not be secret. Soon after boot, waiting for entropy
-    // would take seconds.
+    // would take seconds, so `INSECURE` does not wait.
     getrandom(&mut challenge, GetRandomFlags::INSECURE)?;
     Ok(challenge)
 }
@@ -72,7 +72,7 @@ fn serve(stream: TcpStream, context: &Arc<JobContext>, join_key: &str) -> Result
         reply.send(FromJob::Notice(WRONG_KEY.into()));
         reply.send(FromJob::Exit(FAILED));
         // Closing with unread input would reset the connection, and could lose the `Notice` and the
-        // `Exit`.
+        // `Exit`. So the input is read until the client closes.
         io::copy(&mut reader, &mut io::sink())?;
         return Ok(());
     };
@@ -86,7 +86,7 @@ fn serve(stream: TcpStream, context: &Arc<JobContext>, join_key: &str) -> Result
     let mut job = Job::new(reply, Some(user));
     job.handle(request, context);
     while let Some(message) = channel::receive(&mut reader) {
-        // The credential covers only the first request.
+        // The credential covers only the first request, so another one ends the connection.
         let is_request = matches!(message, ToJob::Start(_) | ToJob::AwaitPort(_));
         ensure!(!is_request, "a second request");
         job.handle(message, context);

@@ -102,10 +102,10 @@ fn environment(boot: &Boot, mpi_variables: &[(&str, &str)]) -> Vec<(OsString, Os
 
 /// Sets the guest up, and returns what every command in it starts with.
 pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
-    // The kernel has booted quietly, since the serial console is slow. From here on the console
-    // shows more, since the launcher prints its last lines if the guest fails.
+    // The kernel has booted with `loglevel=5`, since the serial console is slow. From here on the
+    // console shows more, since the launcher prints its last lines if the guest fails.
     fs::write("/proc/sys/kernel/printk", CONSOLE_LOG_LEVEL)?;
-    // Registered memory counts against this limit, which every command inherits.
+    // MRs count against this limit, so it is lifted. Every command inherits it.
     setrlimit(Resource::Memlock, UNLIMITED)?;
     // These are the modules for the virtual machine's own devices, such as `virtio_net`.
     modules::load_all(&boot.machine_modules)?;
@@ -132,8 +132,8 @@ pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
     rdma_core_result?;
 
     // The other CPUs start as late as possible: loading a module waits many times for every CPU,
-    // which is slow on a busy host. But the driver must see them all, since it allocates a
-    // completion vector for each.
+    // which is slow on a busy host. But the driver must see them all, since it allocates at most
+    // one completion vector for each CPU that is online.
     cpus::bring_online()?;
     set_up_rdma_devices(boot)?;
 

@@ -20,8 +20,8 @@ fn find_node(name: &str) -> io::Result<PathBuf> {
     Err(io::ErrorKind::NotFound.into())
 }
 
-/// Opens the port `name`. Only one process can have a port open, so this call waits while another
-/// process has it.
+/// Opens the port `name`. Only one process can have a port open, so while another process has it,
+/// this call retries up to the timeout of `retry_on`.
 pub fn open_port(name: &str) -> io::Result<File> {
     let node = find_node(name)?;
     retry_on(io::ErrorKind::ResourceBusy, || {

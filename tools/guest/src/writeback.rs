@@ -19,7 +19,8 @@ use std::{
 
 /// Returns whether any file has dirty pages. If that cannot be found out, the answer is yes.
 fn has_dirty_pages() -> bool {
-    // The counters are per CPU, and are exact only after this write has folded them.
+    // The kernel counts pages per CPU, and `/proc/vmstat` is exact only after this write has made
+    // it add the counts up.
     let _ = fs::write("/proc/sys/vm/stat_refresh", "1");
     let vmstat = procfs::vmstat().unwrap_or_default();
     vmstat.get("nr_dirty") != Some(&0) || vmstat.get("nr_writeback") != Some(&0)
@@ -32,7 +33,7 @@ fn flush_mappings(pid: i32, shares: &[Share]) -> io::Result<()> {
             continue;
         };
         let is_in_share = shares.iter().any(|share| file.starts_with(&share.path));
-        // The link's own permissions show how the file was opened.
+        // The permissions of a symbolic link in `map_files` show how the mapped file was opened.
         let is_writable = mapping
             .metadata()
             .is_ok_and(|link| !link.permissions().readonly());

@@ -2,7 +2,7 @@
 
 //! The messages of `--check`, which finds mistakes in the way a program uses RDMA.
 //!
-//! The emulated device detects a mistake, but knows only QP numbers, keys and addresses. So the
+//! The emulated device detects a mistake, but knows only QP numbers, MR keys and addresses. So the
 //! device server sends a [`Question`] to the guest's agent, which can tell which process and which
 //! function made each verbs call. The server combines both into a [`Finding`] for the launcher.
 //!
@@ -15,13 +15,14 @@ use serde::{Deserialize, Serialize};
 pub const PORT: &str = "ferry.check";
 /// The exit status of a run that has findings and no other failure.
 pub const FOUND: u8 = 123;
-/// The most entries to put in one message's list, which keeps the message below the channel's limit
-/// on length. A longer list is split over several messages.
+/// The most entries to put in one message's list, which keeps the message below `MAX_MESSAGE_LEN`
+/// in `tools/protocol/src/channel.rs`. A longer list is split over several messages.
 pub const BATCH: usize = 512;
 
 /// Identifies one verbs call of a guest's program by values that the device can see.
 ///
-/// `ferry-device` has a type of the same shape, since that crate does not depend on this one.
+/// `tools/device/src/check/finding.rs` has a type of the same shape, since the crate `ferry-device`
+/// does not depend on this one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Call {
     /// The posting of a send WR, by `ibv_post_send()` or the `ibv_wr_*()` functions.
@@ -72,11 +73,11 @@ pub enum Question {
     Polled { qp_num: u32, is_send_cq: bool },
     /// Which WRs have used *stale* MRs, whose pages the process has unmapped or replaced since it
     /// registered them? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries or more,
-    /// others may remain. Once the agent has reported a process's uses, it deletes its record of
-    /// that process.
+    /// others may remain. The agent deletes its record of each process that it has searched, so
+    /// this question must come after all others about a command.
     StaleUses,
-    /// Lets the agent free memory, by deleting its records of processes that had exited before the
-    /// previous `Sweep`. There is no answer.
+    /// Lets the agent free memory, by deleting records of processes that had exited before the
+    /// previous `Sweep`. `tools/guest/src/check/sweeper.rs` chooses which. There is no answer.
     Sweep,
 }
 
@@ -136,12 +137,13 @@ pub struct Place {
     pub function: Option<String>,
 }
 
-/// The key by which occurrences of a mistake are merged into one [`Finding`], across guests and
-/// across the executions of the command that `--repeat` asks for.
+/// What occurrences of a mistake must have in common to be merged into one [`Finding`], across
+/// guests and across the executions of the command that `--repeat` asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub summary: String,
-    /// The call site of each WR or object that is involved.
+    /// For each WR or object that is involved, the site of the call that posted, set up or
+    /// destroyed it.
     pub places: Vec<Place>,
     /// The NIC's name and the QP's number, if the first call site is unknown. In that case nothing
     /// else tells two mistakes apart.

@@ -2,11 +2,11 @@
 
 //! The protocol of the device server's control socket, and its client side.
 //!
-//! The launcher and `ferry ctl` send a [`Question`], and get an [`Answer`]. In a guest, all
-//! programs reach the socket through one virtio port, where a program that was killed may have left
-//! half a message or an unread answer. So each frame ends with a zero byte (COBS encoding), which
-//! lets a reader find the next frame, and carries an id, which lets a client skip the answers to
-//! other programs' questions.
+//! The launcher, `ferry ctl` and `ferry on` send a [`Question`], and get an [`Answer`]. In a guest,
+//! all programs reach the socket through one virtio port, where a program that was killed may have
+//! left half a message or an unread answer. So each frame ends with a zero byte (COBS encoding),
+//! which lets a reader find the next frame, and carries an id, which lets a client skip the answers
+//! to other programs' questions.
 //!
 //! The *device server* is the host process that emulates the RDMA NICs of all guests. The
 //! *launcher* is the `ferry` process on the host that starts and supervises the guests.
@@ -29,12 +29,13 @@ const FRAME_END: u8 = 0;
 /// A subcommand of `ferry ctl`. `guest` is the number in a guest's name, or `None` for all guests.
 #[derive(Serialize, Deserialize)]
 pub enum Action {
-    /// Lists the counters in `names`, or all counters if `names` is empty.
+    /// Lists the NICs' statistics counters in `names`, or all of them if `names` is empty.
     Counters {
         guest: Option<usize>,
         names: Vec<String>,
     },
-    /// Lists the live objects, or with `count` only how many there are of each kind.
+    /// Lists the NICs' live QPs, MRs and other objects, or with `count` only how many there are of
+    /// each kind.
     Objects { guest: Option<usize>, count: bool },
     /// Injects faults, each written as for `--fault`.
     Fault { specs: Vec<String> },
@@ -49,7 +50,8 @@ pub enum Question {
     User(Action),
     /// The launcher is about to start the user's command in the guests.
     Prepare {
-        /// The new random seed, for every execution of the command but the first, under `--repeat`.
+        /// Under `--repeat`, a new random seed for every execution of the command but the first. A
+        /// new seed also removes all earlier faults.
         seed: Option<u64>,
         /// The faults to inject, each written as for `--fault`.
         faults: Vec<String>,
@@ -118,7 +120,8 @@ pub fn connect(socket: &Path) -> Result<File> {
 pub fn ask(channel: &File, question: Question) -> Result<String> {
     const SERVER_GONE: &str = "the device's process has ended";
 
-    // A write to a virtio port whose other end is closed would block forever.
+    // A write to a virtio port whose other end is closed would block forever, so the hang-up is
+    // looked for first.
     let mut poll_fds = [PollFd::new(channel, PollFlags::OUT)];
     poll(&mut poll_fds, None)?;
     if poll_fds[0].revents().contains(PollFlags::HUP) {

@@ -3,19 +3,20 @@
 //! What the processes of a run share: their messages, and the streams and sockets that carry them.
 //!
 //! A *run* is one `ferry run` or `ferry up`, with its QEMU guests. Three kinds of process take
-//! part:
+//! part, all of which run the one `ferry` binary:
 //!
 //! - the *launcher*, the `ferry` command on the host, which starts and supervises the others;
 //! - the *device server*, `ferry device`, which emulates the RDMA NICs of all guests;
 //! - each guest's *agent*, which sets the guest up and runs commands in it.
 //!
-//! | Module      | Messages between                                       |
-//! |-------------|--------------------------------------------------------|
-//! | [`wire`]    | the launcher and an agent                              |
-//! | [`control`] | the launcher or `ferry ctl`, and the device server     |
-//! | [`check`]   | the device server and an agent, when `--check` is used |
+//! | Module      | Messages between                                               |
+//! |-------------|----------------------------------------------------------------|
+//! | [`wire`]    | the launcher and an agent                                      |
+//! | [`control`] | the launcher, `ferry ctl` or `ferry on`, and the device server |
+//! | [`check`]   | the device server and an agent, when `--check` is used         |
 //!
-//! This crate depends on none of the three programs.
+//! This crate depends on none of the crates that implement those processes: `ferry`, `ferry-server`
+//! and `ferry-guest`.
 
 /// Prints a line that begins with `ferry: ` to standard error. Unlike `eprintln!`, this macro does
 /// not panic if standard error is closed.

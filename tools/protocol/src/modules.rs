@@ -3,11 +3,11 @@
 //! Looks a kernel module up in `modules.dep`. The host does so to build the guests' initramfs, and
 //! a guest to load its other modules.
 
-/// Returns the files to load for the module `name`, dependencies first. The list is empty if the
-/// module is built in or does not exist.
+/// Returns the files to load for the module in the file `NAME.ko`, dependencies first. The list is
+/// empty if the module is built in or does not exist.
 ///
-/// Each line of `modules_dep` has the form `DIR/NAME.ko: DEPENDENCY...`, and is loaded from right
-/// to left.
+/// Each line of `modules_dep` has the form `DIR/NAME.ko: DEPENDENCY...`, and its files must be
+/// loaded from right to left.
 pub fn module_files<'a>(modules_dep: &'a str, name: &str) -> Vec<&'a str> {
     // The file has thousands of lines, and one search is quicker than a look at each.
     let Some(position) = modules_dep.find(&format!("/{name}.ko:")) else {

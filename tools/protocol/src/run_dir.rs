@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The private directory that holds a run's Unix sockets, and the names of those sockets.
+//! The private directory that holds a run's Unix sockets, and the names of those sockets that more
+//! than one part of Ferry must find.
 //!
 //! Each run has a directory `/tmp/ferry-UID/PID-RANDOM`, and holds a `flock` on it for as long as
 //! it lives. `ferry ctl`, `ferry gdb` and `ferry on` find a run by listing the locked directories.
+//! A `ferry device` that the user starts has such a directory too, and `ferry up` has a second one
+//! for its clients' socket.
 //!
 //! A *run* is one `ferry run` or `ferry up`, with its QEMU guests. The *device server* is the host
 //! process that emulates the RDMA NICs of all guests.
@@ -80,7 +83,7 @@ fn parent_dir() -> Result<PathBuf> {
 
     let uid = rustix::process::geteuid().as_raw();
     let path = PathBuf::from(format!("/tmp/ferry-{uid}"));
-    // The directory usually exists. Any other error shows in the next step.
+    // The directory usually exists. Any other error makes `symlink_metadata` fail below.
     let _ = DirBuilder::new().mode(0o700).create(&path);
     let metadata =
         fs::symlink_metadata(&path).with_context(|| format!("cannot make {}", path.display()))?;
@@ -132,6 +135,7 @@ impl RunDir {
         live()?;
         let parent = parent_dir()?;
         // Until the new directory is locked, `live` in another process would take it for dead.
+        // `live` takes the parent's lock too, so holding that lock closes the gap.
         let _parent_lock = lock(&parent, FlockOperation::LockExclusive)?;
         let dir = TempDir::with_prefix_in(format!("{}-", std::process::id()), parent)?;
         let dir_lock = lock(dir.path(), FlockOperation::LockExclusive)?;

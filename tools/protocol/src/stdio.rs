@@ -69,7 +69,8 @@ impl<F: AsFd> Write for Blocking<F> {
     }
 }
 
-/// Reads from standard input, and returns the length. An error counts as the end of file.
+/// Reads from standard input, and returns the number of bytes read. An error counts as the end of
+/// file.
 pub fn read(buffer: &mut [u8]) -> usize {
     let read_once = || rustix::io::read(stdin(), &mut *buffer);
     retry_until_ready(stdin(), PollFlags::IN, read_once).unwrap_or(0)

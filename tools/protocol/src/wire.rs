@@ -3,9 +3,10 @@
 //! The messages between the launcher on the host and the agent in each guest, and the names that
 //! the two agree on. [`channel`](crate::channel) frames the messages.
 //!
-//! A boot goes [`FromGuest::Hello`], [`ToGuest::Boot`], [`FromGuest::Ready`]. After that the
-//! launcher starts *jobs*. A job is one command with its input, output and exit status. `ferry on`
-//! and `ferry-rsh` exchange the same [`ToJob`] and [`FromJob`] messages over their own connections.
+//! A guest's boot has three messages: [`FromGuest::Hello`], [`ToGuest::Boot`],
+//! [`FromGuest::Ready`]. After that the launcher starts *jobs*. A job is one command with its
+//! input, output and exit status. `ferry on` and `ferry-rsh` exchange the same [`ToJob`] and
+//! [`FromJob`] messages over their own connections.
 //!
 //! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
 //! the process that runs commands for it in each guest. The *device server* is the host process
@@ -20,14 +21,15 @@ pub const AGENT_PORT: &str = "ferry.agent";
 /// The name of the virtio port that leads from a guest to the device server's control socket.
 pub const CONTROL_PORT: &str = "ferry.control";
 
-/// Set on the kernel's command line, so that `ferry` knows that it is a guest's init.
+/// Tells `ferry` that it is a guest's init. The launcher sets this variable and the next two on the
+/// kernel's command line, from which the kernel passes them to init's environment.
 pub const INIT_VARIABLE: &str = "FERRY_INIT";
-/// Set on the kernel's command line: the disks that are overlaid to make `/lib/modules`, separated
-/// by commas, the top layer first.
+/// The disks, such as `vda`, that are overlaid to make `/lib/modules`, separated by commas, the top
+/// layer first.
 pub const MODULES_VARIABLE: &str = "FERRY_MODULES";
-/// Set on the kernel's command line if the root file system is an image: the disk that holds it.
+/// The disk that holds the root file system. Set only if the root file system is an image.
 pub const ROOT_VARIABLE: &str = "FERRY_ROOT";
-/// The virtiofs tag of the root file system, if that is a directory of the host.
+/// The virtiofs tag by which init mounts a root file system that is a directory of the host.
 pub const ROOT_TAG: &str = "root";
 
 /// The path of the `ferry` binary in the initramfs.
@@ -46,7 +48,7 @@ pub const DEBIAN_LIBIBVERBS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/etc/lib
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A script for `sh -c` that starts an interactive shell.
 pub const SHELL: &str = include_str!("shell.sh");
-/// The environment variable that gives every command the random seed of `--seed`.
+/// The environment variable that gives a command the emulated device's current random seed.
 pub const SEED_VARIABLE: &str = "FERRY_SEED";
 /// The line that the agent writes to the kernel log when it gets [`ToGuest::Sync`]. Once the
 /// launcher has read this line from the console, it has also read all earlier kernel messages.
@@ -156,7 +158,8 @@ pub struct Boot {
     pub shares: Vec<Share>,
     /// The variables of `--env`.
     pub environment: Vec<(OsString, OsString)>,
-    /// If the root file system is virtiofs: how many files its virtiofsd can have open.
+    /// If the root file system is virtiofs: how many files its virtiofsd can have open. Each inode
+    /// that the guest caches takes one, so the agent limits the inode cache.
     pub root_max_open_files: Option<u64>,
     /// Whether the guest runs under KVM, rather than on emulated CPUs.
     pub has_kvm: bool,
@@ -186,7 +189,8 @@ pub struct Start {
     pub terminal: Option<Terminal>,
     /// Variables that add to or override the guest's default environment.
     pub environment: Vec<(OsString, OsString)>,
-    /// The working directory. The agent ignores it unless it lies in a [`Share`].
+    /// The working directory. Unless it lies in a [`Share`], the agent uses the first share
+    /// instead, or `/root` if there is none.
     pub directory: Option<OsString>,
     /// Whether this is the command of `ferry run`. If that command fails, any `ferry-wait` that is
     /// waiting for this guest to listen on a port gives up.
@@ -205,7 +209,8 @@ pub enum ToJob {
     Resize(Terminal),
     /// Acknowledges [`OUTPUT_ACK_BATCH`] messages of output.
     OutputAck,
-    /// The client has gone. The agent kills the command if it is still running.
+    /// The job's `ferry on` has gone. The agent kills the command if it is still running, and
+    /// forgets the job.
     HangUp,
 }
 
@@ -249,7 +254,8 @@ pub enum ToGuest {
     Sync,
     /// Kills all of the user's processes. The agent answers with [`FromGuest::Ready`].
     KillProcesses,
-    /// The agent answers with [`FromGuest::Processes`].
+    /// Sent after a timeout. The agent tries briefly to write the shares back, and then answers
+    /// with [`FromGuest::Processes`].
     ListProcesses,
 }
 

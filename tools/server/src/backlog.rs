@@ -3,7 +3,8 @@
 //! Notices when a guest rings doorbells faster than its NIC does the work.
 //!
 //! QEMU then queues the writes in the vfio-user socket, and an admin command may be among them. The
-//! server cannot see that queue, so it infers the queue from the pauses between writes.
+//! server cannot see that queue, so it infers the queue from the pauses between writes. During such
+//! a *backlog* the server calls `Engine::run_later`, so that the admin command is reached sooner.
 
 use std::time::{Duration, Instant};
 

@@ -2,7 +2,7 @@
 
 //! The device server's part of `ferry run --check`, which finds mistakes in how programs use RDMA.
 //!
-//! The model, which is the emulated NICs, reports each mistake as a *finding*, by QP numbers and
+//! The model, which is the emulated NICs, reports each mistake as a *finding*, by QP numbers and MR
 //! keys. A *suspicion* is a finding that a guest has yet to confirm. An *agent* is Ferry's process
 //! in a guest. A thread, the [`Collector`], asks the guests' agents which process and function made
 //! the calls involved. The collector merges the occurrences that come from the same place in a
@@ -55,7 +55,7 @@ pub(super) struct Collector {
     agents: Agents,
     report: Report,
     /// Whether the check `stale-region` is on. The guests look for that mistake even if the check
-    /// is off.
+    /// is off, and their answers are then dropped.
     reports_stale_mrs: bool,
 }
 
@@ -90,8 +90,8 @@ impl Findings {
 
     /// Returns the findings since the last call. This waits for the guests' answers.
     pub(super) fn take(&self, network: &Network) -> Vec<Finding> {
-        // An EFA (AWS Elastic Fabric Adapter) cannot see a CQ overrun, so its CQs are reported now,
-        // for the guests to check.
+        // An EFA cannot see a CQ overrun, so the model now reports a suspicion for each CQ that may
+        // have had one.
         network.suspect_cq_overruns();
         let (reply, answer) = mpsc::channel();
         let _ = self.0.send(Message::Take(reply));
@@ -125,8 +125,8 @@ impl Collector {
     fn gather(&self, network: &Network) -> Option<Batch> {
         let mut batch = Batch::default();
         let mut deadline = Instant::now() + SWEEP_INTERVAL;
-        // After the deadline, the loop goes on until the channel is empty. A sweep relies on that:
-        // no earlier finding may be left to ask about.
+        // After the deadline, the loop goes on until the channel is empty. A sweep relies on that,
+        // since it deletes records that an earlier finding might need.
         loop {
             let timeout = deadline.saturating_duration_since(Instant::now());
             let finding = match self.messages.recv_timeout(timeout) {
@@ -142,7 +142,8 @@ impl Collector {
                 batch.findings.push(confirmed);
             }
             if batch.findings.is_empty() {
-                // The suspicion was false, and no older finding waits to be acknowledged.
+                // The suspicion was false, and no older finding waits to be acknowledged, so this
+                // one can be acknowledged at once.
                 network.acknowledge_findings(1);
             } else {
                 batch.unacknowledged += 1;
@@ -176,9 +177,9 @@ impl Collector {
                     dma_ranges,
                 };
                 let unmapped_page: Option<u64> = self.agents.ask(guest, question).flatten();
-                // The NIC delays the WR until this call, so the call is needed whatever the answer
-                // is. If the WR has gone ahead already, the memory may have been unmapped only
-                // after the WR, and the answer proves nothing.
+                // The NIC holds the WR until this call or a timeout, so the call is needed whatever
+                // the answer is. If the WR has gone ahead already, the memory may have been
+                // unmapped only after the WR, and the answer proves nothing.
                 let was_still_held = network.release_wr(wr_number);
                 if !was_still_held {
                     return None;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The control socket, on which the device server, the process with the emulated NICs, answers
-//! `ferry ctl` and `ferry run`.
+//! `ferry ctl`, `ferry run`, `ferry up` and `ferry on`.
 
 use super::{check::Findings, engine::Engine, recording, vfio};
 use anyhow::{Context, Result};
@@ -67,7 +67,7 @@ impl Server {
         let mut reader = BufReader::new(stream);
         while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
             let answer = self.answer(&question);
-            // An injected fault may have given a NIC work.
+            // An injected fault may have given a NIC work, so the NICs are run.
             self.engine.wake();
             let sent = control::send(stream, &Tagged { id, body: answer });
             if matches!(question, Question::User(Action::Kill)) {
@@ -88,8 +88,8 @@ impl Server {
                 if let Some(seed) = *seed {
                     network.reseed(seed);
                 }
-                // The user's command is about to start. Earlier failures would not explain a
-                // failure of that command, so they are discarded.
+                // The user's command is about to start. The WRs and admin commands that have failed
+                // so far would not explain a failure of that command, so they are discarded.
                 network.take_failures();
                 self.inject(faults)
             }

@@ -3,10 +3,10 @@
 //! Decides which thread runs the model, and when. The *model* is the emulated NICs, which have no
 //! threads of their own. To *run* a NIC is to do a bounded amount of its work.
 //!
-//! The thread that receives a doorbell runs the NIC at once. Whatever that run leaves for later
-//! falls to the *timer thread*, which also polls the doorbells that do not trap. The timer thread
-//! hands a NIC with much work to a worker thread, if other NICs would otherwise wait behind its
-//! copies.
+//! The thread that receives a doorbell runs the NIC at once, unless more MMIO writes are queued.
+//! Whatever that run leaves for later falls to the *timer thread*, which also polls the doorbells
+//! if they are in shared memory (`--doorbell poll`). The timer thread hands a NIC with much work to
+//! a worker thread, if other NICs would otherwise wait behind its copies.
 
 use super::{
     load::{HostLoad, Load, cores},
@@ -22,15 +22,16 @@ use std::{
 
 /// How long a NIC busy-polls after its last work, while the host has a core to spare.
 const BUSY_POLL_TIME: Duration = Duration::from_millis(1);
-/// How long an EFA (AWS Elastic Fabric Adapter) busy-polls while the host has no core to spare. A
-/// guest on another core can answer in this time.
+/// How long an EFA busy-polls while the host has no core to spare. A guest on another core can
+/// answer in this time.
 const BRIEF_BUSY_POLL_TIME: Duration = Duration::from_micros(12);
 /// A wait shorter than this is not worth sleeping for.
 const MIN_SLEEP: Duration = Duration::from_micros(5);
 /// After a wait shorter than this, only the NICs that are due are run. After a longer wait all NICs
 /// are run, so that the idle NICs need no separate wake-ups.
 const SHORT_WAIT: Duration = Duration::from_micros(200);
-/// A NIC counts as busy for this long after it has last sent data.
+/// A NIC counts as busy for this long after it has last sent data. Another NIC is handed to a
+/// worker only while one is busy.
 const BUSY_TIME: Duration = Duration::from_millis(1);
 /// A backlog of MMIO writes, which QEMU has queued in the socket, counts as present for this long
 /// after its last write.
@@ -70,7 +71,8 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) fn new(network: Network, model: Model, polls_doorbells: bool) -> Self {
-        // The RoCE device need not poll at all, since it can ask programs to ring a doorbell.
+        // On a crowded host the RoCE device does not busy-poll at all: whenever it is not polling,
+        // its provider rings a doorbell that traps. An EFA's provider has no such fallback.
         let crowded_busy_poll_time = if model == Model::Efa && polls_doorbells {
             BRIEF_BUSY_POLL_TIME
         } else {

@@ -4,7 +4,8 @@
 //! names.
 //!
 //! If emulated RoCE NICs are on the switch, the switch runs in the process that emulates them,
-//! `ferry device`. Otherwise it runs in the process of `ferry run`.
+//! `ferry device`. Otherwise it runs in the process of `ferry run` or `ferry up`. A *port* here is
+//! always a port of the switch.
 
 mod capture;
 mod socket;

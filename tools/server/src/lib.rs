@@ -60,12 +60,13 @@ pub struct Settings {
     /// Whether the NICs exchange Ethernet frames (`--link packets`). Otherwise a sender hands each
     /// message directly to the receiving NIC.
     pub has_packets: bool,
-    /// Whether the device polls the doorbells, instead of having QEMU trap each write.
+    /// Whether the device polls for new WRs in shared memory (`--doorbell poll`), so that QEMU need
+    /// not trap a doorbell for each.
     pub polls: bool,
     /// The file of `--trace`.
     pub trace: Option<PathBuf>,
-    /// Whether the guests are those of `ferry run`, which need their Ethernet even after
-    /// `ferry ctl kill`.
+    /// Whether the guests are those of `ferry run` or `ferry up`, which need their Ethernet even
+    /// after `ferry ctl kill`.
     pub is_for_run: bool,
 }
 
@@ -88,8 +89,8 @@ impl Settings {
     }
 }
 
-/// Makes the model, whose NIC N raises its interrupts on `vectors[N]`. With RoCE NICs, also opens
-/// the Ethernet in `dir`, and returns its ports.
+/// Makes the model, whose NIC N raises its interrupts on `vectors[N]`. With RoCE NICs, also makes
+/// the Ethernet switch, with its sockets in `dir`, and returns the switch's ports.
 fn build_network(
     settings: &Settings,
     vectors: &[vfio::Vectors],

@@ -10,7 +10,7 @@ use ferry_device::NicName;
 use std::{fs::File, os::unix::fs::FileExt};
 
 /// By the time that a driver runs, the firmware and the kernel have written somewhere in the first
-/// 640 KiB of RAM.
+/// 640 KiB of RAM. So only that much has to be read to see whether their writes reach the file.
 const LOW_MEMORY_SIZE: usize = 640 << 10;
 
 /// How far the check of one QEMU has got.

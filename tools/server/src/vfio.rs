@@ -92,7 +92,8 @@ pub(super) fn serve(
     for (bar, region) in Region::BARS {
         // A shared BAR is plain memory, whose writes do not trap. The BAR of the send queues is
         // always shared, because the device reads a WQE only after its doorbell. The doorbells are
-        // shared only if the device polls them.
+        // shared only if the device polls them. A BAR that cannot be shared, such as the RoCE
+        // device's doorbells, has a `size` of 0 here.
         let is_shared = region == Region::SendQueues || engine.polls_doorbells();
         let size = region.shareable_size(config);
         if is_shared && size > 0 {

@@ -112,7 +112,8 @@ impl ClusterOptions {
         }
     }
 
-    /// Returns the device to emulate, or `None` if all guests use the kernel's software devices.
+    /// Returns the kind of NIC to emulate, or `None` if all guests use the kernel's software
+    /// devices.
     pub(crate) fn model(&self) -> Option<Model> {
         self.devices.iter().find_map(|device| match device {
             Device::Efa => Some(Model::Efa),
@@ -208,7 +209,8 @@ impl ClusterOptions {
 
     /// Turns the options back into arguments, for the run's `ferry device` process.
     ///
-    /// The link is explicit, since some of `faults` may need packets and be injected only later.
+    /// `--link` is always among them. Some of `faults` are injected only after boot, so the process
+    /// could not tell from its own `--fault` options whether it needs packets.
     pub(crate) fn to_arguments(&self, faults: &[Fault]) -> io::Result<Vec<OsString>> {
         let devices: Vec<&str> = self.devices.iter().map(|device| device.name()).collect();
         let link = if self.uses_packets(faults) {

@@ -153,8 +153,9 @@ impl GuestOptions {
         }
 
         let setup = self.model.resolve(&self.cluster)?;
-        // The device reports any other timeout through EFA's "hardware hints", whose milliseconds
-        // the C driver takes for microseconds.
+        // The device reports an admin timeout other than 0 to 1500 ms, or 30000 ms, through EFA's
+        // "hardware hints". The C driver takes those milliseconds for microseconds, and would time
+        // out far too early.
         if uses_c_driver && setup.config.hints_admin_timeout() {
             return Err(
                 "--set: with --driver efa, admin-timeout-ms takes 0 to 1500, or 30000".into(),

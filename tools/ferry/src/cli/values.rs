@@ -18,7 +18,8 @@ use std::{
 const MIN_MEMORY_MIB: u64 = 128;
 const MAX_CLUSTER_NAME_LEN: usize = 40;
 
-/// The directories that no share may cover, since the guests' programs do not run without them.
+/// The guests' directories that no `--share` may be mounted on or above, since the guests' programs
+/// do not run without them.
 const ESSENTIAL_DIRS: [&str; 14] = [
     "/usr/bin",
     "/usr/sbin",
@@ -110,7 +111,7 @@ pub(super) fn mebibytes(text: &str) -> Result<u64, String> {
 
 /// Parses a time such as `90s` or `1h30m`. A bare number is in seconds.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    // humantime would read `M` as months.
+    // humantime would read a capital `M` as months, so the text is put in lower case.
     let text = text.trim().to_lowercase();
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -124,7 +125,8 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Normalises a value of `--set` to lower case, with no spaces around `=`. The model validates it.
+/// Normalises a value of `--set` to lower case, with no spaces around `=`.
+/// `ferry_device::Config::new` validates it later.
 pub(super) fn setting(text: &str) -> Result<String, Infallible> {
     let parts: Vec<&str> = text.split('=').map(str::trim).collect();
     Ok(parts.join("=").to_lowercase())
@@ -189,7 +191,8 @@ pub(super) fn report(text: &str) -> Result<ReportFile, String> {
     Ok(ReportFile { path, format })
 }
 
-/// Parses `DIR`, `DIR:ro` or `DIR:rw`. If a directory's own name ends that way, it is taken whole.
+/// Parses `DIR`, `DIR:ro` or `DIR:rw`. If the whole text is an existing path, a `:ro` or `:rw` at
+/// its end counts as a part of `DIR`.
 pub(super) fn share(text: OsString) -> Result<Share, String> {
     let mut dir = text.as_bytes();
     let mut read_only = false;

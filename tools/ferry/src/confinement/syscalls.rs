@@ -30,7 +30,8 @@ const F_SETOWN_EX: c_int = 15;
 
 /// The calls with which virtiofsd sets modes and times. Only [`Role::FileServer`] may make them.
 const MODES_AND_TIMES: &[c_long] = &[SYS_fchmod, SYS_fchmodat, SYS_utimensat];
-/// The other calls that change a file without opening it for writing.
+/// The other calls that change a file without opening it for writing, except for `fchownat`, whose
+/// rule depends on the role.
 const FILE_ATTRIBUTES: &[c_long] = &[
     SYS_chmod,
     SYS_fchmodat2,
@@ -152,7 +153,8 @@ fn deny_read_only_truncation(filter: &mut Filter) -> io::Result<()> {
     Ok(())
 }
 
-/// Denies all access to other processes, and keeps the program from outliving its parent.
+/// Denies the calls that signal, trace or share objects with other processes, and keeps the program
+/// from outliving its parent.
 fn deny_other_processes(filter: &mut Filter) -> io::Result<()> {
     filter.deny(OTHER_PROCESSES, &[])?;
     filter.deny(SHARED_OBJECTS, &[])?;
@@ -174,7 +176,8 @@ pub(super) fn enforce(role: Role, landlock_abi: ABI) -> io::Result<()> {
     let mut filter = Filter::new()?;
     deny_attribute_changes(&mut filter, role)?;
     if role != Role::ReadOnlyFileServer {
-        // The flags and the mode of `openat2` lie in memory, which a filter cannot read.
+        // The flags and the mode of `openat2` lie in memory, which a filter cannot read. So the
+        // call would get around the rules below on opening files.
         filter.hide(SYS_openat2)?;
     }
     deny_privileged_files(&mut filter)?;
@@ -187,7 +190,7 @@ pub(super) fn enforce(role: Role, landlock_abi: ABI) -> io::Result<()> {
         filter.deny(&[SYS_ioctl], &[argument_eq(1, request as u32)])?;
     }
     filter.deny(&[SYS_socket, SYS_socketpair], &[argument_ne(0, AF_UNIX)])?;
-    // Operations that go through io_uring bypass seccomp.
+    // Operations that go through io_uring bypass seccomp, so the program gets no ring.
     filter.hide(SYS_io_uring_setup)?;
     filter.load()
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tries each forbidden operation from a confined child, on the test's own files and processes.
+//! Tries forbidden operations from a confined child, on the test's own files and processes.
 
 use super::*;
 use landlock::ABI;
@@ -197,6 +197,7 @@ fn a_confined_program_changes_no_attributes_with_or_without_landlock() {
 
 #[test]
 fn a_confined_program_has_no_network_and_signals_only_itself() {
+    // Landlock is off, to show that seccomp alone denies these calls, as it must on an old kernel.
     without_landlock(|| {
         let tree = Tree::new();
         let open_socket = |family| {

@@ -3,8 +3,9 @@
 //! The main loop of a run, which connects the supervisor to the real world.
 //!
 //! The loop turns messages from the other threads into the supervisor's events, and carries out the
-//! supervisor's actions. It never waits for a guest, for the device server or for a reader of the
-//! output; it waits only for its queue.
+//! supervisor's actions. It waits for its queue, and not for a guest, for the device server or for
+//! a reader of the output. The exceptions are short: on Ctrl-Z it waits for the QEMUs to pause, and
+//! when it boots a guest again, for the killed processes to exit.
 //!
 //! The *supervisor* is the state machine that decides what a run does next. The *device server* is
 //! the host process that emulates the RDMA NICs of all guests. A *job* is one command in a guest,
@@ -77,7 +78,8 @@ impl Cluster<'_> {
             for action in actions {
                 match self.perform(action, &supervisor) {
                     Ok(event) => immediate_events.extend(event),
-                    // The remaining actions may assume a guest that could not be started.
+                    // The remaining actions are dropped, since they may refer to a guest that could
+                    // not be started.
                     Err(error) => {
                         immediate_events.push_back(Event::Failed(format!("{error:#}")));
                         break;
@@ -121,7 +123,7 @@ impl Cluster<'_> {
         let mut attempt = 0;
         if let Some(previous) = self.guests.get(index) {
             attempt = previous.id.attempt + 1;
-            // An emulated NIC serves one QEMU at a time.
+            // An emulated NIC serves one QEMU at a time, so the old QEMU must go first.
             previous.qemu.signal(Signal::KILL);
         }
         let id = BootId {

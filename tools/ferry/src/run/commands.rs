@@ -81,7 +81,8 @@ impl Commands {
             };
             self.send(guest, ToJob::Start(start));
 
-            // Standard input can be read only once, and goes to the first guest.
+            // Standard input can be read only once, so only the first guest's command in the first
+            // round gets it.
             let is_first = round == 0 && index == 0;
             if is_first && Stdin::for_command(terminal.as_ref()) == Stdin::Forward {
                 let agent = guest.agent.clone();
@@ -131,7 +132,8 @@ impl Commands {
         if self.job_id != Some(job_id) {
             return None;
         }
-        // A guest is not trusted to respect the flow control.
+        // A guest is not trusted to respect the flow control, and fails the run if it sends too
+        // long a chunk or overfills the printer's queue.
         let flooded = || GuestEvent::Failed("its agent sent too much".into());
         let request = match message {
             FromJob::Output(stream, bytes) => {

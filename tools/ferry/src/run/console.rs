@@ -3,8 +3,8 @@
 //! Reads a guest's serial console, keeps its last lines, and picks out the kernel's *reports*.
 //!
 //! A report is a warning, an oops, a panic or a finding of one of the kernel's checkers, such as
-//! KASAN, and it fails the run. A stack trace that comes from a lack of memory, or from a quirk of
-//! the host, does not fail the run.
+//! KASAN. It fails the run, unless the guest dies early in its boot and is booted again. A stack
+//! trace that comes from a lack of memory, or from a quirk of the host, does not fail the run.
 
 use super::supervisor::GuestEvent;
 use ferry_protocol::wire::LOG_MARKER;
@@ -61,7 +61,9 @@ const HOST_REMARKS: [&str; 3] = [
 ];
 
 /// The starts of the messages with which Ferry's driver and the C `efa` driver report that a device
-/// has stopped working, or works again. The run repeats them to the user.
+/// has stopped working, or works again. The run repeats them to the user. They must match
+/// `hw/hardware.rs` and `recovery.rs` in `drivers/infiniband/hw/ferry/`, and the kernel's
+/// `drivers/infiniband/hw/efa/efa_com.c`.
 const DRIVER_MESSAGES: [&str; 6] = [
     "closing the admin queue: ",
     "stopping the device: ",

@@ -37,6 +37,7 @@ impl Disks {
     }
 
     /// Returns the kernel parameters that tell init which disk holds what.
+    /// `tools/guest/src/mounts.rs` reads them.
     pub(super) fn kernel_arguments(&self) -> Vec<String> {
         let module_disks: Vec<String> = (0..self.module_image_count).map(device_name).collect();
         let mut arguments = vec![format!("{MODULES_VARIABLE}={}", module_disks.join(","))];

@@ -59,7 +59,8 @@ fn to_message(id: BootId, from_agent: FromGuest) -> Message {
     Message::Guest(id, event)
 }
 
-/// Accepts QEMU's connection for the agent's port, and relays messages both ways until it closes.
+/// Accepts QEMU's connection for the agent's virtio port, and relays messages both ways until it
+/// closes.
 fn relay_agent(
     listener: &UnixListener,
     to_agent: mpsc::Receiver<ToGuest>,

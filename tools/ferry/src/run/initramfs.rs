@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Builds the guests' initramfs for each run. It holds the `ferry` binary as init, the kernel
-//! modules that are needed to mount the root file system, and `libferry`, the libibverbs provider
-//! of the emulated RoCE device.
+//! Builds the guests' initramfs for each run. It holds this very `ferry` binary as init
+//! (`tools/guest/src/init.rs`), the kernel modules that are needed to mount the root file system,
+//! and, for the emulated RoCE device, its libibverbs provider `libferry`.
 
 use anyhow::{Context, Result};
 use cpio::NewcBuilder;

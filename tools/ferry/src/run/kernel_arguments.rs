@@ -14,7 +14,7 @@ const ALWAYS: &[&str] = &[
     "console=ttyS0",
     // Only warnings and worse reach the serial console, which is slow.
     "loglevel=5",
-    // An oops reboots the guest at once, which ends QEMU.
+    // An oops reboots the guest at once, which ends QEMU, since QEMU has `-no-reboot`.
     "oops=panic",
     "panic=-1",
     // On a busy host, the kernel's checks of its clocks fail for no good reason.
@@ -45,7 +45,8 @@ const FOR_TCG: &[&str] = &[
     "initcall_blacklist=btf_module_init,trace_eval_init,ftrace_check_for_weak_functions,\
         crypto_kdf108_init,load_system_certificate_list",
     // Ferry's agent in the guest starts the other CPUs, once it has loaded the module
-    // `ferry_retranslate`. `tools/retranslate` explains why several emulated CPUs need it.
+    // `ferry_retranslate`. `tools/retranslate/ferry_retranslate.c` explains why several emulated
+    // CPUs need it.
     "maxcpus=1",
 ];
 

@@ -25,8 +25,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The files that a run needs from Ferry's installation or its cache, and the run's secret for
-/// `ferry-rsh`, the command that runs a program in another guest.
+/// The files that a run needs from Ferry's installation or its cache directory, and the run's
+/// secret for `ferry-rsh`, the command that runs a program in another guest.
 pub(super) struct Artifacts {
     /// QEMU and virtiofsd.
     pub(super) tools: HostTools,
@@ -193,7 +193,8 @@ impl<'a> Machine<'a> {
     fn machine_modules(&self) -> Vec<String> {
         let candidates = [("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")];
         let mut modules = self.built_as_modules(&candidates);
-        // `tools/retranslate` explains why several emulated CPUs need this module.
+        // `tools/retranslate/ferry_retranslate.c` explains why several emulated CPUs need this
+        // module.
         if self.accelerator == Accelerator::Tcg && self.options.cpus > 1 {
             modules.push("ferry_retranslate".into());
         }

@@ -100,7 +100,7 @@ pub(super) struct Outcome {
     pub(super) names: Vec<String>,
     /// The first round's seed.
     pub(super) seed: u64,
-    /// Whether the seed influences anything, as it does only with an emulated device.
+    /// Whether the summary of a failure names the seed, as it does only with an emulated device.
     pub(super) seed_matters: bool,
     pub(super) rounds: Vec<Round>,
     pub(super) abort: Option<Abort>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The thread that writes a run's output. It is the only thread that a slow reader can block.
+//! The thread that writes a run's output. A slow reader blocks this thread, and not the main loop.
 //!
 //! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
 //! guest may send only a few chunks of output before it needs an acknowledgement, which it gets

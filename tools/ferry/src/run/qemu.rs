@@ -106,8 +106,8 @@ fn add_virtiofs_devices(options: &mut QemuOptions, machine: &Machine<'_>, guest:
     }
 }
 
-/// Adds a PCI device whose one page all guests share, over which the benchmark measures its
-/// baseline latency.
+/// Adds a PCI device whose one page all guests share, over which `tools/bench/guest/floor.c`
+/// measures the benchmark's baseline latency.
 fn add_shared_page(options: &mut QemuOptions, machine: &Machine<'_>) {
     let dir = machine.dir.display();
     options.add(
@@ -129,7 +129,7 @@ fn add_virtio_ports(options: &mut QemuOptions, machine: &Machine<'_>, guest: usi
         ports.push((check::PORT, socket));
     }
 
-    // Port 0 is reserved for a console.
+    // Virtio port 0 is reserved for a console, so the device needs one port more.
     let max_ports = ports.len() + 1;
     options.add(
         "-device",

@@ -14,6 +14,10 @@
 //! on a failure, a signal or a timeout:  any phase ─► Diagnosing ─► Flushing ─► Done
 //! ```
 //!
+//! Each name is a phase. `ferry run` goes through `Running`, and `ferry up` through `Serving`.
+//! Three shortcuts are not drawn: a DMA fault leads from `Inspecting` straight to `Flushing`, a
+//! signal in `Diagnosing` or `Flushing` leads to `Done`, and so does `ferry down` before `Serving`.
+//!
 //! This file has the state and the dispatch of events. [`boot`] has `Booting`, [`round`] has
 //! `Preparing` to `Cleaning`, and [`abort`] has `Diagnosing` and `Flushing`. A guest is named by
 //! its index in the run.
@@ -41,8 +45,9 @@ use std::{collections::HashMap, mem, time::Duration};
 
 /// How long a guest or the device server may take to answer a request between commands.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// An *incident* is a problem that a guest's kernel or its device reports. Incidents beyond this
-/// number are neither recorded nor printed, since a guest can cause any number of them.
+/// An *incident* is a problem that a guest's kernel or its device reports. A guest can cause any
+/// number of them, so beyond this number none is recorded, and a driver's messages are not printed
+/// either.
 const MAX_INCIDENTS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,8 @@
 //! virtiofsd passes on whatever name a guest's kernel sends, and relies on a chroot to stop `..`.
 //! Landlock alone would let the guest look at a file outside the share, and change its mode or its
 //! times. So a seccomp listener receives each call that takes a name from the guest, and allows the
-//! call only if the name is a single path component other than `..`.
+//! call only if the name is a single path component other than `..`. On a host that allows no
+//! listener, or no access to a child's memory, names go unchecked, and `ferry doctor` says so.
 //!
 //! virtiofsd also passes on any mode. The set-id bits are harmless on a directory, where `cp -a`
 //! must be able to copy them, so the listener allows them there and nowhere else.
@@ -101,7 +102,8 @@ fn load_notifying_filter() -> io::Result<OwnedFd> {
     filter.load_with_listener()
 }
 
-/// Adds rules that deny every change to a directory, and every open for writing.
+/// Adds rules that deny every change to a directory, and every `openat` for writing that starts
+/// from a directory's descriptor, as the opens for a guest do.
 fn add_read_only_rules(filter: &mut Filter) -> io::Result<()> {
     filter.deny(DIRECTORY_SYSCALLS, &[])?;
     for access_mode in [O_WRONLY, O_RDWR] {
@@ -122,7 +124,8 @@ fn load_filters(access: Access, identity: &Identity) -> io::Result<Option<OwnedF
     let is_writable = access == Access::Writable;
     let listener = if is_writable || !host_has_openat2() {
         // Loading fails under a container runtime that has a seccomp listener of its own, since a
-        // thread can have only one listener.
+        // thread can have only one listener. virtiofsd then runs without one, and cannot set a
+        // set-id bit even on a directory.
         load_notifying_filter().ok()
     } else {
         None

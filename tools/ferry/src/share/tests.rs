@@ -239,6 +239,7 @@ fn only_a_writable_share_can_be_changed() {
     // All six ways to create a name work.
     assert_eq!(Server::start(Access::Writable).create_names(""), 6);
     for access in [Access::ReadOnly, Access::Root] {
+        // Landlock is off, to show that a read-only directory does not depend on it.
         without_landlock(|| {
             let mut server = Server::start(access);
             let before = server.listing("share");

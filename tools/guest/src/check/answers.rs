@@ -3,7 +3,7 @@
 //! Answers the questions that the emulated device asks about a guest's verbs calls, by searching
 //! the journals of all processes.
 //!
-//! [`ferry_protocol::check::Question`] says what each question means. QP numbers and keys are
+//! [`ferry_protocol::check::Question`] says what each question means. QP numbers and lkeys are
 //! reused, so where several records match, the newest one counts.
 //!
 //! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
@@ -141,7 +141,8 @@ pub(super) fn first_unmapped(
 ) -> Option<u64> {
     let registration = newest(journals, |journal| journal.live_mr(lkey))?;
     let mr = registration.record.mr();
-    // With several NICs, an lkey does not identify one MR.
+    // An on-demand MR pins no pages, and with several NICs an lkey does not identify one MR. In
+    // both cases nothing can be proved, so no page is reported.
     if !mr.is_pinned() || count_entries("/sys/class/infiniband") != 1 {
         return None;
     }

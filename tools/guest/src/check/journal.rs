@@ -3,9 +3,10 @@
 //! Reads one journal: the file in which the library that `ferry run --check` preloads records a
 //! process's verbs calls.
 //!
-//! A journal has a ring of the latest calls, a ring of the latest send WRs, and *slots* for records
-//! that are never overwritten. The process may still be writing to the file, and may have corrupted
-//! it, so no count in it is trusted.
+//! A journal has a ring of the latest calls, a ring of the latest send WRs, and *slots* for the
+//! records that newer ones must not displace: those of live objects, of call sites and of uses of
+//! stale MRs. The process may still be writing to the file, and may have corrupted it, so no count
+//! in it is trusted.
 //!
 //! An MR is *stale* if its process has unmapped or replaced its pages since registering them.
 
@@ -28,7 +29,8 @@ use std::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// The directory with the journals of all processes. The files' names sort by age.
+/// The directory in which `tools/guest/preload/journal.c` creates each process's journal. The
+/// files' names sort by age.
 pub(super) const DIRECTORY: &str = "/run/ferry/check/journals";
 
 /// How many records are read at once from the ring of send WRs.
@@ -204,7 +206,8 @@ impl Journal {
     /// Returns the newest record of a send WR. The ring is read backwards, only as far as needed.
     pub(super) fn find_post(&self, key: &PostKey) -> Option<Record> {
         let mut cache = self.posts.borrow_mut();
-        // These positions count all WRs that were ever posted, and wrap only when the ring is read.
+        // These positions count all WRs that were ever posted. Only `first` is an index into the
+        // ring.
         let total = self.header.post_count as usize;
         let oldest = total.saturating_sub(POST_RING_SIZE);
         loop {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The binary layout of a journal. It must match `preload/preload.h`, which explains the fields.
+//! The binary layout of a journal. It must match `tools/guest/preload/preload.h`, which explains
+//! the fields.
 //!
 //! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
 //! verbs calls of one process. An MR is *stale* if its process has unmapped or replaced its pages
@@ -36,7 +37,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct ReturnAddresses {
-    /// Where the library's wrapper returns to.
+    /// Where the preloaded wrapper of the verb returns to.
     pub(super) inner: u64,
     /// A guess at where the wrapper's caller returns to, or 0.
     pub(super) outer: u64,
@@ -193,7 +194,7 @@ pub(super) struct Header {
 }
 
 /// `struct journal`, which serves only to compute offsets. In the file it is followed by the
-/// *slots*, an array of the records that are never overwritten.
+/// *slots*, an array of the records that newer ones must not displace.
 #[repr(C, align(4096))]
 pub(super) struct Layout {
     header: Header,

@@ -3,9 +3,9 @@
 //! Deletes the journals of processes that have exited, since journals take up the guest's memory.
 //!
 //! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
-//! verbs calls of one process. The emulated device asks about those calls when it has found a
-//! mistake, and now and then requests a *sweep*: one pass that deletes the journals which it no
-//! longer needs.
+//! verbs calls of one process. The device server on the host asks about those calls when it has
+//! found a mistake, and now and then requests a *sweep*: one pass that deletes the journals which
+//! it no longer needs.
 
 use super::journal::{self, Journal};
 use std::{
@@ -14,8 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// This many of the newest journals are always kept, since an RDMA object can outlive the process
-/// that made it.
+/// A sweep always keeps this many of the newest journals, since an RDMA object can outlive the
+/// process that made it.
 const KEPT_JOURNALS: usize = 32;
 /// How long a journal stays after its process has exited. The exit itself can cause mistakes, such
 /// as destroying an MR that is in use, about which the device has yet to ask.

@@ -4,7 +4,8 @@
 //!
 //! A *job* is one command that the *agent*, Ferry's process in the guest, runs for a client on the
 //! host or in another guest. Each message of output costs one *credit*, which the client's
-//! acknowledgement returns.
+//! acknowledgement returns. Without credits no more is read, so a slow client makes the command
+//! block.
 
 use super::{JobContext, Reply, user::User};
 use ferry_protocol::{
@@ -106,7 +107,7 @@ struct OutputRelay<'a> {
 impl OutputRelay<'_> {
     /// Sends one chunk and returns its length, which is 0 at the end of file.
     fn send_chunk(&mut self, output: &Output) -> usize {
-        // A pseudo-terminal reports its end as an error.
+        // A pseudo-terminal reports its end as an error, so an error counts as the end of file.
         let length = (&output.file).read(&mut self.buffer).unwrap_or(0);
         if length > 0 {
             self.credits.consume();

@@ -19,8 +19,8 @@ use std::{
 /// The kernel's limit on the number of a process's supplementary groups.
 const NGROUPS_MAX: usize = 65536;
 
-/// A process's user and groups. The ids mean the same in every guest, since all guests have the
-/// same root file system.
+/// A process's user and groups. The ids mean the same in every guest of a run, since those guests
+/// have the same root file system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct User {
     pub(crate) uid: u32,

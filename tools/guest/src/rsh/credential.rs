@@ -2,10 +2,10 @@
 
 //! Proves to another guest which user has made a `ferry-rsh` request.
 //!
-//! Each guest has an *agent*, Ferry's process that runs commands in it. Only the agents know the
-//! run's secret, the *join key*. A client passes its request and the server's challenge to its own
-//! guest's agent. That agent asks the kernel who the client is, and signs the challenge, the
-//! request and the user with HMAC-SHA256.
+//! Each guest has an *agent*, Ferry's process that runs commands in it. In the guests, only the
+//! agents know the run's secret, the *join key*, which is `key` in this file. A client passes its
+//! request and the server's challenge to its own guest's agent. That agent asks the kernel who the
+//! client is, and signs the challenge, the request and the user with HMAC-SHA256.
 
 use crate::{files, job::User};
 use anyhow::{Context, Result};

@@ -29,7 +29,7 @@ type Connection = Arc<Mutex<Option<UnixStream>>>;
 /// The connections, by guest number.
 pub(super) struct Agents(BTreeMap<usize, Connection>);
 
-/// The agents' answers on who has made which call, by guest number and question.
+/// The agents' answers on who has made which call, by guest number and lookup.
 pub(super) struct Sources(HashMap<(usize, Lookup), Source>);
 
 impl Sources {
@@ -61,8 +61,8 @@ fn to_protocol(call: Call) -> protocol::Call {
 
 /// Returns what to ask a guest about one `participant` of `finding`.
 fn lookup_for(finding: &Finding, participant: &Participant) -> Lookup {
-    // Keys and AH numbers are reused. So the call that has destroyed an object under a WR of the
-    // same NIC is looked for only after the post of that WR.
+    // MR keys and AH numbers are reused. So if an object was destroyed while a WR of the same NIC
+    // was using it, only a call after the post of that WR can be the one that destroyed it.
     let is_destruction = matches!(participant.call, Call::DeregMr(_) | Call::DestroyAh { .. });
     let first = &finding.participants[0];
     let follows_post = matches!(first.call, Call::PostSend { .. }) && first.nic == participant.nic;

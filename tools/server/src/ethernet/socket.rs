@@ -19,7 +19,8 @@ use std::{
 const MAX_QUEUED_FRAMES: usize = 4096;
 /// With more frames than this waiting, the port is congested, and RoCE senders pause.
 const CONGESTION_THRESHOLD: usize = 256;
-/// A guest that reads nothing for this long no longer makes senders pause.
+/// A guest that leaves a write blocked for this long no longer makes senders pause, so that a stuck
+/// guest cannot stall the others.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const LENGTH_PREFIX_SIZE: usize = size_of::<u32>();
 
@@ -70,7 +71,7 @@ impl Egress {
     }
 }
 
-/// What the switch has of a guest's port.
+/// The switch's handle on a guest's port, through which it sends frames to the guest.
 struct GuestInterface(Arc<Egress>);
 
 impl Interface for GuestInterface {

@@ -39,8 +39,9 @@ fn explain_open_error(error: io::Error) -> anyhow::Error {
 
 impl Tap {
     pub(super) fn open(name: &str) -> Result<Self> {
-        // For the superuser, opening an unknown name would create an interface that leads nowhere.
-        // The lookup of the name needs a socket, but any socket will do.
+        // For the superuser, opening an unknown name would create an interface that leads nowhere,
+        // so the name is looked up first. The lookup of the name needs a socket, but any socket
+        // will do.
         if name_to_index(UnixDatagram::unbound()?, name).is_err() {
             bail!(
                 "there is no such interface; make it with: ip tuntap add {name} mode tap user $USER"

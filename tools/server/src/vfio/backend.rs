@@ -66,7 +66,8 @@ impl Backend {
     /// Passes on a write that may give the NIC work, and has that work done.
     fn write_and_run(&mut self, region: Region, offset: u64, data: &[u8]) {
         // Polled doorbells do not pass through the socket, so they cannot queue up there. And
-        // `run_later` would slow down the thread that polls them.
+        // `run_later` would slow down the thread that polls them. So with polling, no write counts
+        // as a backlog.
         let has_backlog = if self.engine.polls_doorbells() {
             false
         } else {
@@ -98,7 +99,7 @@ impl ServerBackend for Backend {
             self.sharing_check.on_register_write();
         }
         if region == Region::SendQueues {
-            // A WQE is no work until its doorbell.
+            // The NIC does not look at a WQE before its doorbell, so the NIC is not run.
             self.engine.network.write(self.nic, region, offset, data);
         } else {
             self.write_and_run(region, offset, data);

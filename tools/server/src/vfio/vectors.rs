@@ -11,7 +11,8 @@ use std::{fs::File, io::Write, sync::Arc};
 struct Vector {
     eventfd: Option<File>,
     /// Whether the vector has been raised while it had no eventfd. QEMU takes all eventfds away for
-    /// a moment when the guest enables a further vector.
+    /// a moment when the guest enables a further vector, so the interrupt is kept until
+    /// `set_eventfds`.
     is_pending: bool,
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Formats a run's results as JSON. Users' scripts depend on the keys, which the manual lists.
+//! Formats a run's results as JSON. Users' scripts depend on the keys, which
+//! `Documentation/reference/reports.rst` lists.
 //!
 //! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
 //! *finding* is a mistake in a program's use of RDMA that `ferry run --check` has detected. An

@@ -95,7 +95,8 @@ impl Supervisor {
             // QEMU has refused its options, and would do so again.
             self.fail_guest(guest, &cause);
         } else if state.boot_attempts == MAX_BOOT_ATTEMPTS {
-            // The agent is the first thing that a guest's init starts.
+            // Init itself sends nothing, but it starts the agent at once. So the user is told of
+            // init, although it is the agent that has not been heard from.
             let reason = format!("it died {MAX_BOOT_ATTEMPTS} times before its init ran");
             self.fail_guest(guest, &reason);
         } else {

@@ -86,7 +86,7 @@ pub(crate) enum GuestEvent {
     DriverMessage(String),
     /// The kernel has killed a process or failed an allocation, as described.
     OutOfMemory(String),
-    /// QEMU has ended. No other event follows.
+    /// QEMU has ended. No other event follows from its console or its agent.
     Down(ProcessEnd),
 }
 
