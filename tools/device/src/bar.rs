@@ -2,8 +2,7 @@
 
 //! A NIC's PCI regions, which are its configuration space and its BARs, and their sizes.
 //!
-//! An *EFA* is an emulated AWS Elastic Fabric Adapter, one of the two kinds of NIC. A *UAR* (user
-//! access region) is one process's part of the doorbell BAR.
+//! A *UAR* (user access region) is one process's part of the doorbell BAR.
 
 use crate::config::{Config, Model, PAGE_SIZE};
 use ferry_abi::{regs, roce};

@@ -2,14 +2,15 @@
 
 //! The checker of `ferry run --check`, which finds mistakes in how programs use their NICs.
 //!
-//! With the checker on, a NIC *holds* each send WR for a while before it executes the WR. The hold
-//! gives a faulty program the time to make its mistake, such as reusing the buffer. The hold also
-//! proves that two WRs are unordered: while both are held, neither can have been posted in response
-//! to the other.
+//! With the checker on, a NIC *holds* sends, RDMA writes, RDMA reads and atomics for a while before
+//! it executes them. The hold gives a faulty program the time to make its mistake, such as reusing
+//! the buffer. The hold also proves that two WRs are unordered: while both are held, neither can
+//! have been posted in response to the other.
 //!
 //! One [`Checker`] tracks the outstanding WRs of the whole network. Each NIC reports to it through
-//! a [`NicChecker`]. A mistake becomes a [`Finding`] for the program that embeds this crate, which
-//! asks the guests which call in which program has made the mistake.
+//! a [`NicChecker`]. A mistake becomes a [`Finding`] for the device server
+//! (`tools/server/src/check.rs`), which asks the guests which call in which program has made the
+//! mistake.
 
 mod access;
 mod backlog;

@@ -2,8 +2,7 @@
 
 //! A device's identity, limits and capabilities. `--set KEY=VALUE` and `--profile` change them.
 //!
-//! An *EFA* is an emulated AWS Elastic Fabric Adapter. A *network* is the set of NICs that can
-//! reach each other.
+//! A *network* is the set of NICs that can reach each other.
 
 mod keys;
 mod profile;
@@ -47,8 +46,9 @@ impl Model {
 /// The identity, limits and capabilities that all NICs of a network have. [`Config::new`] makes
 /// one.
 ///
-/// Each field but `model` has a key of `--set` in `config/keys.rs`, whose help text explains the
-/// field. If a kind of NIC does not have a key, the key's field is 0 or false.
+/// Each field but `model` is a setting of `--set`. `tools/device/src/config/keys.rs` has the
+/// settings' names and help texts. If a kind of NIC does not have a setting, the field is 0 or
+/// false.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// The kind of NIC.
@@ -68,6 +68,7 @@ pub struct Config {
     pub(crate) peer_timeout_ms: u32,
     pub(crate) check_ah_gid: bool,
     pub(crate) write_twice_one_in: u32,
+    /// Whether the WRs from one SRD QP to one destination may overtake each other.
     pub(crate) reorder: bool,
     pub(crate) always_fence: bool,
 
@@ -76,8 +77,13 @@ pub struct Config {
     pub(crate) rdma_write: bool,
     pub(crate) unsolicited_write: bool,
     pub(crate) rnr_retry: bool,
+    /// Whether an EFA promises that each aligned block of 128 bytes of a message becomes visible
+    /// from its first byte to its last, and only once. The device then writes in ascending order,
+    /// never places a write twice, and does not let the checker split a message.
     pub(crate) in_order_128: bool,
+    /// Whether an EFA supports send WQEs of 128 bytes: `--set wide-descriptors`.
     pub(crate) wide_wqes: bool,
+    /// Whether an EFA's send WQEs and CQEs can carry all 64 bits of a `wr_id`.
     pub(crate) wide_ids: bool,
 
     // Limits.
@@ -114,7 +120,7 @@ impl Config {
             model,
             ..Self::default()
         };
-        // A key's `domain` is its default and its valid values on this kind of NIC.
+        // A setting's `domain` is its default and its valid values on this kind of NIC.
         for (setting, domain) in keys::of_model(model) {
             setting.field.set(&mut config, domain.default);
         }
@@ -170,15 +176,15 @@ impl Config {
         self.max_tx_batch != 0
     }
 
-    /// Returns whether the device is a PCI Express endpoint. A guest sees the link of such a device
-    /// only if the device is behind a PCI Express root port.
+    /// Returns whether the device is a PCI Express endpoint. A guest sees the PCI Express link of
+    /// such a device only if the device is behind a PCI Express root port.
     pub fn is_express(&self) -> bool {
         self.pci_express
     }
 
     /// Returns whether the admin timeout is too long for the capabilities register, so that the
     /// device has to report the timeout in the admin feature `HwHints`. The C `efa` driver cannot
-    /// be given such a timeout.
+    /// be given such a timeout, since it takes the hint's milliseconds for microseconds.
     pub fn hints_admin_timeout(&self) -> bool {
         self.admin_timeout_ms > MAX_REGISTER_TIMEOUT_MS
             && self.admin_timeout_ms != DRIVER_DEFAULT_TIMEOUT_MS

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The AWS Elastic Fabric Adapter (EFA), as the kernel's `efa` driver and rdma-core's `libefa`
-//! expect it.
+//! The emulated EFA, as the kernel's `efa` driver and rdma-core's `libefa` expect it.
 //!
 //! An EFA has two types of QP. UD is InfiniBand's unreliable datagram. SRD (scalable reliable
 //! datagram) is reliable and has RDMA reads and writes, but keeps no order between WRs.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The errors that a guest can cause on either emulated NIC, the EFA or the RoCE device: in an
-//! admin command, or with a memory key. Each error's text is what the log of `--trace` shows.
+//! admin command, or with an lkey or an rkey. Each error's text is what the log of `--trace` shows.
 
 use crate::memory::{DmaDirection, DmaFault};
 use ferry_abi::{
@@ -94,7 +94,8 @@ pub(crate) fn check_reserved(are_zero: bool) -> Result<(), AdminError> {
 pub(crate) enum KeyError {
     #[error("names no memory region")]
     Unknown,
-    /// Holds the key that the MR or MW with the same index has instead.
+    /// Some bits of a key are an index in the NIC's table. Holds the key that the MR or MW at that
+    /// index has instead.
     #[error("is stale: the key with its index is {0:?}")]
     Stale(Key),
     #[error("belongs to another PD")]

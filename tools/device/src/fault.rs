@@ -4,8 +4,8 @@
 //!
 //! Most faults are *armed* first. The emulated device asks a NIC's [`FaultInjector`] at each
 //! [`InjectionPoint`] that it passes, such as an admin command or a send WR, and an armed fault is
-//! then injected as its keys `nth`, `count` and `percent` decide. A *device-wide* fault, such as
-//! `link-down`, happens at once, unless `nth` ties it to a send WR.
+//! then injected as its parameters `nth=`, `count=` and `percent=` decide. A *device-wide* fault,
+//! such as `link-down`, happens at once, unless `nth` ties it to a send WR.
 
 mod injector;
 mod spec;
@@ -16,7 +16,7 @@ pub use spec::FaultError;
 use ferry_abi::{admin::Opcode, io::CompStatus};
 use std::time::Duration;
 
-/// A kind of fault. `fault/spec.rs` has the name and the help text of each.
+/// A kind of fault. `tools/device/src/fault/spec.rs` has the name and the help text of each.
 ///
 /// A kind's position in this list selects its stream of random numbers. New kinds go at the end, so
 /// that a seed keeps giving the same results.
@@ -115,7 +115,7 @@ pub struct Fault {
     delay: Duration,
     /// The status with which `request-fail` completes a WR.
     status: CompStatus,
-    /// The only admin command that the fault applies to.
+    /// The only admin command that the fault applies to, if `op=` has named one.
     opcode: Option<Opcode>,
     /// The number of the first matching operation to inject the fault into, counted from 1.
     nth: Option<u64>,

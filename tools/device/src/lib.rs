@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A model of two RDMA NICs, the AWS Elastic Fabric Adapter (EFA) and Ferry's RoCE device, and of
-//! the network between several NICs of one kind.
+//! A model of two kinds of RDMA NIC, AWS's EFA and Ferry's RoCE device, and of the network between
+//! several NICs of one kind.
 //!
-//! The model does no I/O and starts no thread. The program that embeds it, called its *owner*:
+//! The model does no I/O and starts no thread. The program that embeds it is called its *owner*. In
+//! Ferry that is the device server, `ferry device`, in `tools/server`. The owner:
 //!
 //! 1. builds a [`Network`] from a [`Config`], a clock, and an interrupt line for each NIC;
 //! 2. maps each guest's RAM into its NIC's [`GuestMemory`];

@@ -5,7 +5,8 @@
 //! On the *direct link*, the thread that does a sending NIC's work locks the receiver and hands the
 //! message over, with no packets. On the *packet link*, which only RoCE has, messages become
 //! Ethernet frames and pass through a [`Switch`]. This module has what both the EFA and the RoCE
-//! device need for either link; each device implements [`Transmit`] with its own protocol.
+//! device need for either link; each device implements [`Transmit`] with its own protocol. A link
+//! that is "up" or "down" is something else: one NIC's cable.
 
 mod activity;
 mod ethernet;

@@ -266,8 +266,8 @@ impl GuestMemory {
         Ok(value)
     }
 
-    /// Writes bytes with no special care to make the last ones visible last, which the end of a
-    /// payload may need. [`Self::scatter`] writes whole payloads.
+    /// Writes bytes that do not end a payload, and so ignores `WriteOrder::LastByteLast`.
+    /// [`Self::scatter`] writes whole payloads.
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
         self.write_in_order(self.write_order.before_last_chunk(), address, bytes)
     }

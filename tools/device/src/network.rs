@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! [`Network`], the interface between this crate and its *owner*, the program that embeds it. A
-//! network is a set of emulated NICs, and the link between them.
+//! [`Network`], the interface between this crate and its *owner*, the program that embeds it
+//! (`ferry device`, in `tools/server`). A network is a set of emulated NICs, and the link between
+//! them.
 //!
 //! On the *direct link*, a sender hands each message to the receiving NIC, with no packets. On the
 //! *packet link*, RoCE NICs exchange Ethernet frames. A NIC does its work only in a *run*, which is
@@ -114,11 +115,11 @@ impl Network {
         }
     }
 
-    /// Connects RoCE NICs to `switch`. NIC N shares port N with its guest's network interface, and
-    /// one further port may be an uplink.
+    /// Connects RoCE NICs to `switch`. NIC N shares the switch's port N with its guest's network
+    /// interface, and one further port may be an uplink, to a tap interface of the host.
     ///
-    /// The direct link uses the switch too, for whatever is not addressed to a neighbouring NIC,
-    /// such as frames for a router.
+    /// The direct link uses the switch too, for whatever no NIC would take straight from the
+    /// switch, such as frames for a router.
     pub fn with_ethernet(self, switch: Switch) -> Self {
         Self {
             ethernet: Ethernet::new(switch, self.nic_count()),
@@ -195,7 +196,7 @@ impl Network {
         self.checker.is_some() || self.has_deferred_faults.load(Ordering::Relaxed)
     }
 
-    /// Has every command, WR and completion described in a line to `writer`.
+    /// Has every admin command, WR and completion described in a line to `writer`.
     pub fn set_trace(&self, writer: Box<dyn Write + Send>) {
         let trace = Trace::new(writer);
         for nic in 0..self.nic_count() {
@@ -300,7 +301,7 @@ impl Network {
         nics.into_iter().filter_map(|nic| self.run_nic(nic)).min()
     }
 
-    /// Returns a NIC's counters, by name. A reset does not clear them.
+    /// Returns a NIC's statistics counters, by name. A reset does not clear them.
     pub fn counters(&self, nic: usize) -> Vec<(&'static str, u64)> {
         self.lock(nic).nic().list_counters()
     }

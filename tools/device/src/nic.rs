@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the two emulated NICs, the AWS Elastic Fabric Adapter (EFA) and Ferry's RoCE device, have
-//! in common: the PCI function, its registers, the admin queue, events, PDs, UARs (user access
-//! regions) and MRs.
+//! What the two emulated NICs, the EFA and the RoCE device, have in common: the PCI function, its
+//! registers, the admin queue, events, PDs, UARs (user access regions) and MRs.
 //!
-//! Each device holds a [`Nic`], adds its own QPs and CQs, and implements [`Device`] so that the
-//! shared code can call it.
+//! A [`Nic`] is only that common part. Each kind of device has an `Adapter`, which adds its CQs and
+//! other objects to a `Nic`. The whole device, `Efa` or `Roce`, is an `Adapter` and the QPs. It
+//! implements [`Device`] so that the shared code can call it.
 
 mod admin;
 mod command;
@@ -151,8 +151,8 @@ impl Nic {
         self.pds.clear();
     }
 
-    /// Returns the NIC's built-in GID. This GID is an EFA's only address, and gives both devices
-    /// their node GUID.
+    /// Returns the NIC's built-in GID. This GID is an EFA's only address, and its second half is
+    /// either device's node GUID, unless `--set node-guid=off` makes an EFA's 0.
     pub(crate) fn gid(&self) -> [u8; 16] {
         let mut gid = [0; 16];
         let (prefix, number) = gid.split_at_mut(GID_PREFIX.len());
@@ -213,7 +213,7 @@ impl Nic {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Returns every counter with its name, for `ferry ctl counters`.
+    /// Returns every statistics counter with its name, for `ferry ctl counters`.
     pub(crate) fn list_counters(&self) -> Vec<(&'static str, u64)> {
         let mut counters = self.counters.list(self.config.model);
         counters.push(("dma_faults", self.host.memory.faults().count));

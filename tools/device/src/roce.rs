@@ -16,11 +16,12 @@
 //! Three terms recur:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //! - The network has one of two *links*. The *packet link* carries real RoCE v2 frames through an
 //!   Ethernet switch. The *direct link* hands whole bursts from one NIC to another.
 //!
-//! "IBA" in a comment refers to volume 1 of the InfiniBand Architecture Specification.
+//! "IBA" in a comment refers to volume 1 of the InfiniBand Architecture Specification. "Software"
+//! is whoever posts to a queue or polls it in the guest: the driver, or `libferry` in a process.
 
 mod adapter;
 mod admin;

@@ -3,7 +3,7 @@
 //! The logging of the emulated NICs.
 //!
 //! The trace is the file of `--trace`, to which all NICs of a network write. Each NIC also keeps
-//! its last few failures, so that `ferry run` can explain a failed command without a trace.
+//! its last few failures, so that `ferry run` can explain a failed program without a trace.
 
 use parking_lot::Mutex;
 use std::{cell::RefCell, collections::VecDeque, fmt, io::Write, sync::Arc, time::Duration};

@@ -3,9 +3,9 @@
 //! Counts the findings that have been reported, but not yet acknowledged. A *finding* is one
 //! occurrence of a program's mistake that the checker (`ferry run --check`) has seen.
 //!
-//! The program that embeds this crate asks the guests which calls have caused each finding, and a
-//! process remembers only its recent calls. So the checker keeps new WRs from executing while this
-//! backlog is long.
+//! The device server (`tools/server/src/check.rs`) asks the guests which calls have caused each
+//! finding, and then *acknowledges* the finding. A guest's process remembers only its recent calls.
+//! So the checker keeps new WRs from executing while this backlog is long.
 
 use super::finding::{Finding, Mistake};
 use std::collections::{BTreeMap, VecDeque};
@@ -13,7 +13,8 @@ use std::collections::{BTreeMap, VecDeque};
 /// The backlog is long if it has more findings than this.
 const MAX_FINDINGS: usize = 1024;
 /// The backlog is also long if more WRs than this have been posted since its oldest finding. A
-/// guest's process remembers four times as many of its calls.
+/// guest's process remembers four times as many posts: `POST_RING_SIZE` in
+/// `tools/guest/preload/preload.h`.
 const MAX_AGE_IN_WRS: u64 = 4096;
 /// Findings beyond this many are only counted. That bounds the memory that a guest can take up by
 /// answering no questions.

@@ -11,7 +11,7 @@
 //! a copy of the WR's data from the time of the post. A *question* asks the peer's guest whether
 //! the WR's remote memory is still mapped. Holds and questions draw on *budgets* of time, which
 //! limit the slowdown. A *finding* is the report of one mistake. The *backlog* is the findings that
-//! the device server has yet to acknowledge.
+//! the device server (`ferry device`) has yet to acknowledge.
 
 use super::{
     access::Access,
@@ -53,7 +53,7 @@ const MAX_QUESTION_CREDIT: Duration = Duration::from_millis(200);
 
 /// The memory that a WR's rkey and remote address stand for.
 pub(crate) struct RemoteBuffer {
-    /// The range within an MR. An MW's rkey has been resolved to its MR's.
+    /// The range within an MR. If the WR's rkey is an MW's, `sge.key` is that of the MW's MR.
     pub(crate) sge: Sge,
     pub(crate) dma_ranges: Vec<DmaRange>,
 }
@@ -138,8 +138,8 @@ impl Checker {
         });
     }
 
-    /// Passes a finding to the reporter, if its check is on and the backlog has room. Returns
-    /// whether the reporter has got the finding.
+    /// Passes a finding to the reporter, if `--check` has selected its kind and the backlog has
+    /// room. Returns whether the reporter has got the finding.
     pub(super) fn submit(&mut self, finding: Finding) -> bool {
         if !self.checks.contains(&finding.mistake.check) {
             return false;
@@ -338,8 +338,9 @@ impl Checker {
         !wr.has_begun
     }
 
-    /// Marks WR `number` as examined, and reports each of its races with another held WR. One
-    /// report would not do, since the other WRs may come from different places in a program.
+    /// Marks WR `number` as examined, and reports each of its races with a held WR among the newest
+    /// `COMPARED_WRS`. One report would not do, since the other WRs may come from different places
+    /// in a program.
     fn find_races(&mut self, number: u64) {
         let Some(wr) = self.wrs.get_mut(&number) else {
             return;

@@ -2,7 +2,7 @@
 
 //! The types in which the checker (`ferry run --check`) reports a program's mistake to the *owner*
 //! of the model. The *model* is this crate's emulated NICs, and its owner is the program that
-//! embeds the crate.
+//! embeds the crate: `ferry device`, in `tools/server`.
 
 use crate::trace::NicName;
 
@@ -105,7 +105,7 @@ pub enum Call {
     },
     /// `ibv_modify_qp()` on the QP with this number.
     ModifyQp(u32),
-    /// `ibv_dereg_mr()` of the MR with this key.
+    /// `ibv_dereg_mr()` of the MR with this lkey.
     DeregMr(u32),
     /// `ibv_destroy_ah()`.
     DestroyAh {
@@ -114,7 +114,7 @@ pub enum Call {
         /// A QP that was using the AH.
         qp_num: u32,
     },
-    /// `ibv_reg_mr()` of the MR with this key.
+    /// `ibv_reg_mr()` of the MR with this lkey.
     RegMr(u32),
 }
 
@@ -138,7 +138,7 @@ pub enum Condition {
         /// The WR whose execution is delayed until the guest has answered. The owner of the model
         /// passes this number to [`Network::release_wr`](crate::Network::release_wr).
         wr_number: u64,
-        /// The MR's key.
+        /// The MR's lkey, which is also its rkey.
         key: u32,
         /// The address in the MR at which the WR's access starts.
         address: u64,
@@ -174,5 +174,5 @@ pub struct Finding {
 ///
 /// The callback gets every occurrence of a mistake, since only a guest can tell which occurrences
 /// come from the same place in a program. It is called with locks held, so it must neither block
-/// nor call the network.
+/// nor call a method of the `Network`.
 pub type Reporter = Box<dyn Fn(Finding) + Send>;

@@ -6,9 +6,10 @@
 //!
 //! The checker *holds* each send WR: the NIC does not execute the WR for a while, so that a faulty
 //! program has the time to make its mistake. Holds are paid for from a *budget* of time, which
-//! limits the slowdown. A *snapshot* is a copy of a WR's data from the time of the post. A WR has
-//! been *examined* once its peer has been looked up, and the WR compared with other WRs. A
-//! *participant* is a WR or an object that a report names.
+//! limits the slowdown. While the budget is low, a WR is held only until it has been examined. A
+//! *snapshot* is a copy of a WR's data from the time of the post. A WR has been *examined* once its
+//! peer has been looked up, and the WR compared with other WRs. A *participant* is a WR or an
+//! object that a report names.
 
 use super::{
     MAX_CHECKED_BYTES,
@@ -36,11 +37,13 @@ use std::{
     time::Duration,
 };
 
-/// Selects the checker's random stream among those of a NIC. Any unused number would do.
+/// Selects the checker's random stream among those of a NIC. Any number would do that no other call
+/// of `Seed::branch` on the NIC's seed uses.
 const SEED_BRANCH: u64 = u64::MAX;
 /// A WR is held for the time that is left in the budget, divided by this number.
 const HOLD_DIVISOR: u32 = 5;
-/// A program does too little in a shorter hold, so the time is saved for a later WR instead.
+/// A shorter hold is skipped, since a program does too little in it. That saves the time for a
+/// later WR.
 const MIN_HOLD: Duration = Duration::from_micros(200);
 /// A WR whose hold is at least this long gets a snapshot of up to `MAX_CHECKED_BYTES`. The time by
 /// which a WR is overtaken, and the gap within a split WR, are at most this long.
@@ -82,7 +85,8 @@ pub(crate) struct NicChecker {
     rng: Rng,
     /// By QP number.
     qps: BTreeMap<u32, QpHistory>,
-    /// The keys that have been deregistered since the last reset. Some may be in use again.
+    /// The lkeys of the MRs that have been deregistered since the NIC's last reset. Some may be in
+    /// use again.
     deregistered_keys: BTreeSet<u32>,
 }
 
@@ -313,8 +317,8 @@ impl NicChecker {
         checker.drop_snapshot(self.nic, handle);
     }
 
-    /// Records that an unreliable WR has been sent as the packet `psn`, so that a receiver that
-    /// drops the packet can name the WR.
+    /// Records the first PSN of the packets that a WR has just sent, so that an unreliable receiver
+    /// that drops them can name the WR.
     pub(crate) fn on_packet_sent(&self, handle: WrHandle, psn: u32) {
         if let Some(wr) = self.shared.lock().find(self.nic, handle) {
             wr.psn = Some(psn);
@@ -398,7 +402,8 @@ impl NicChecker {
 
     /// Reports a receive WR that has failed with `error`, if its `lkey` has been deregistered.
     pub(crate) fn on_bad_receive_lkey(&self, qp_num: u32, lkey: u32, error: KeyError) {
-        // Another MR, of any PD, may have taken the index of the one that is gone.
+        // Another MR, of any PD, may have taken the table index of the deregistered one. The error
+        // is then `Stale` or `WrongPd` instead of `Unknown`.
         let may_be_gone = matches!(
             error,
             KeyError::Unknown | KeyError::Stale(_) | KeyError::WrongPd

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The checks `data-race` and `missing-fence` of `ferry run --check`: whether the result of two
-//! WRs, which have both been posted and have not begun, depends on which one executes first. SRD is
-//! the reliable but unordered transport of the AWS Elastic Fabric Adapter.
+//! WRs, which have both been posted and have not begun, depends on which one executes first.
 
 use super::{
     finding::Mistake,
@@ -61,7 +60,8 @@ pub(super) fn between(earlier_number: u64, earlier: &TrackedWr, later: &TrackedW
     let is_same_qp =
         earlier.nic == later.nic && earlier.posted.handle.qp_num == later.posted.handle.qp_num;
     let is_in_order = is_same_qp && later.posted.ordering != WrOrdering::Unordered;
-    // In one ordered queue, a WR can pass only a read or an atomic, and only without a fence.
+    // On one QP that keeps its WRs in order, a WR can overtake only a read or an atomic, and only
+    // without a fence.
     if is_in_order && (earlier.posted.kind.sends_data() || later.last_fence > earlier_number) {
         return None;
     }

@@ -16,8 +16,8 @@ use crate::trace::NicName;
 use ferry_abi::io::Sge;
 use std::{fmt::Write, time::Duration};
 
-/// Identifies a WR among the outstanding WRs of its NIC. The program's `wr_id` cannot, since the
-/// device does not see it and it need not be unique.
+/// Identifies a WR among the outstanding WRs of its NIC. The program's `wr_id` cannot, since it
+/// need not be unique, and only an EFA with `--set wide-ids=on` sees it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WrHandle {
     pub(crate) qp_num: u32,
@@ -28,11 +28,10 @@ pub(crate) struct WrHandle {
 /// How a WR is ordered after the earlier WRs of its QP.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WrOrdering {
-    /// The WR may overtake any earlier one, as on SRD, the unordered transport of the AWS Elastic
-    /// Fabric Adapter.
+    /// The WR may overtake any earlier one, as on EFA's SRD.
     Unordered,
-    /// The WR starts after all earlier ones. It may still pass an earlier read or atomic, unless it
-    /// is fenced or a WR between the two is.
+    /// The WR starts after all earlier ones. It may still overtake an earlier read or atomic,
+    /// unless it is fenced or a WR between the two is.
     InOrder { is_fenced: bool },
 }
 
@@ -104,7 +103,7 @@ impl PostedWr {
 /// The memory that a WR accesses at its peer.
 pub(super) struct RemoteAccess {
     pub(super) access: Access,
-    /// The key of the MR. It differs from the WR's rkey if the rkey belongs to an MW.
+    /// The rkey of the MR. It differs from the WR's rkey if the rkey belongs to an MW.
     pub(super) mr_key: u32,
 }
 
@@ -117,7 +116,8 @@ pub(super) struct TrackedWr {
     pub(super) local: Option<Access>,
     /// `None` until the checker has looked up the WR's peer, and always for a send.
     pub(super) remote: Option<RemoteAccess>,
-    /// A copy of the first bytes that the WR is to move, as they were when it was posted.
+    /// A copy of the first bytes that the WR is to move, as they were when it was posted. A read's
+    /// bytes are copied from the peer a little later, when the WR is examined.
     pub(super) snapshot: Vec<u8>,
     /// How many of the NIC's own writes had reached memory before the snapshot.
     pub(super) writes_before_snapshot: u64,
@@ -133,7 +133,7 @@ pub(super) struct TrackedWr {
     pub(super) is_examined: bool,
     /// Whether the hold has ended, so that some of the WR may have reached the peer.
     pub(super) has_begun: bool,
-    /// The PSN of an unreliable WR's latest packet.
+    /// The first PSN of the packets that the WR has sent last. Always `None` on an EFA.
     pub(super) psn: Option<u32>,
 }
 

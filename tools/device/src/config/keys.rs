@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The keys of `--set`, each with its default and its values on both models of NIC: the AWS Elastic
-//! Fabric Adapter (EFA), and Ferry's RoCE device.
+//! The keys of `--set`, each with its default and its values on both *models*, or kinds, of NIC:
+//! the EFA and the RoCE device. A *key* here is the name in `--set KEY=VALUE`.
 
 use super::{
     Model,

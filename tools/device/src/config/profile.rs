@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The generations of the AWS Elastic Fabric Adapter (EFA) that `--profile` selects.
-//! `Documentation/reference/efa-device.rst` tells which of their limits and features have a source,
-//! and which are assumptions.
+//! The generations of EFA that `--profile` selects. `Documentation/reference/efa-device.rst` tells
+//! which of their limits and features have a source, and which are assumptions.
 
 /// A generation of EFA, named after its PCI device ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

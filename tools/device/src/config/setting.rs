@@ -2,7 +2,7 @@
 
 //! The types that describe a key of `--set`: its values, and the field of [`Config`] that it sets.
 //!
-//! A *model* is a kind of NIC: the AWS Elastic Fabric Adapter (EFA), or Ferry's RoCE device.
+//! A *model* is a kind of NIC: the EFA or the RoCE device.
 
 use super::Config;
 use std::ops::RangeInclusive;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! All parts of an emulated EFA (AWS Elastic Fabric Adapter) other than its QPs. They are in one
-//! struct so that a QP's methods can borrow them while the QP itself is borrowed from its table.
+//! All parts of an emulated EFA other than its QPs. They are in one struct so that a QP's methods
+//! can borrow them while the QP itself is borrowed from its table.
 
 use super::{
     ah::AhTable, counters::EventCounters, cq::CqTable, doorbell::SharedDoorbells,
@@ -11,8 +11,7 @@ use crate::{memory::WriteOrder, nic::Nic, random::Seed};
 use fastrand::Rng;
 use std::time::Duration;
 
-/// The longest that a WR on SRD, the EFA's reliable but unordered transport, is delayed so that
-/// other WRs can overtake it.
+/// The longest that a WR on SRD is delayed so that other WRs can overtake it.
 const MAX_REORDER_DELAY_MICROS: u64 = 200;
 // These numbers select two random streams of the NIC. The streams are separate, so that
 // `--set write-twice=0` does not change the order of WRs that a seed gives.
@@ -73,7 +72,7 @@ impl Adapter {
     }
 
     /// Decides at random whether an RDMA write is placed twice, as when its acknowledgement is
-    /// lost.
+    /// lost. `--set in-order-128=on` promises that none is.
     pub(super) fn draw_write_twice(&mut self) -> bool {
         let one_in = self.nic.config.write_twice_one_in;
         if one_in == 0 || self.nic.config.in_order_128 {

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Address handles (AHs). On an EFA (AWS Elastic Fabric Adapter) an AH is an object of the device,
-//! and a PD has at most one for each GID. A receiver's CQE names the sender by the receiver's own
-//! AH for the sender's GID.
+//! AHs. On an EFA an AH is an object of the device, and a PD has at most one for each GID. A
+//! receiver's CQE names the sender by the receiver's own AH for the sender's GID.
 
 use crate::{
     config::Config,

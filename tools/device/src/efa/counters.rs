@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The event counters of an EFA (AWS Elastic Fabric Adapter), from which drivers make the
-//! completion counters of `ibv_create_comp_cntr()`.
+//! The event counters of an EFA, from which drivers make the completion counters of
+//! `ibv_create_comp_cntr()`.
 //!
 //! A counter is attached to some events of a QP, such as successful sends. For each such event the
 //! device increments the counter, and writes its value to a word in the program's memory.

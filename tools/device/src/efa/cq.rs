@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Completion queues (CQs).
+//! An EFA's CQs.
 //!
-//! A CQ of an EFA (AWS Elastic Fabric Adapter) is one or more rings of the same depth, called
-//! sub-CQs. Each send or receive queue completes in one of them. The device is not told which CQEs
-//! have been polled, so a CQ that overruns is overwritten without an error.
+//! A CQ of an EFA is one or more rings of the same depth, called sub-CQs. Each send or receive
+//! queue completes in one of them. The device does not track which CQEs have been polled, so a CQ
+//! that overruns is overwritten without an error.
 //!
 //! Each CQ belongs to a *UAR* (user access region), which is one process's part of the doorbell
 //! BAR. The *checker* is `ferry run --check`, which finds such overruns by asking the guest how
 //! many CQEs the program has polled.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::doorbell::Doorbell;
 use crate::{
@@ -50,8 +50,8 @@ struct Cq {
     produced: u64,
     /// The value of `produced` at the last completion event.
     produced_at_event: u64,
-    /// The value of `produced` when the checker last looked for an overrun. `None` once a QP of the
-    /// CQ has been reset or destroyed, since a provider may skip that QP's CQEs.
+    /// The value of `produced` when the checker last looked for an overrun. `None` once
+    /// `stop_checking_usage` has ended the checks.
     produced_at_check: Option<u64>,
 }
 
@@ -235,8 +235,9 @@ impl CqTable {
         })
     }
 
-    /// Stops checking a CQ for overruns, because a provider may skip the CQEs of a QP that is gone.
-    /// A CQ that has never had a CQE has none to skip, and so is still checked.
+    /// Stops checking a CQ for overruns, because a provider may skip the CQEs of a QP that is gone,
+    /// and those would look like overwritten ones. A CQ that has never had a CQE has none to skip,
+    /// and so is still checked.
     pub(super) fn stop_checking_usage(&mut self, cqn: CqId) {
         if let Ok(cq) = self.0.get_mut(cqn.0) {
             if cq.produced > 0 {

@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Executes a send WR: moves its data between its own NIC and its peer's. This is the only place
-//! where two EFAs (AWS Elastic Fabric Adapters) meet.
+//! where two EFAs meet.
 //!
 //! A NIC serves its QPs round robin, and a *turn* is the work that one WR gets to do at a time.
 //! Each turn moves one chunk of at most [`MAX_TURN_BYTES`]. A thread locks only one NIC at a time,
 //! so the turn works on a copy of the WR. The turn stores the copy back at its end, unless the WR
 //! has been flushed in the meantime.
 //!
-//! SRD is the EFA's reliable transport, which keeps no order between WRs. Some RDMA writes are
-//! *placed twice*, as after a lost acknowledgement; `--set write-twice` tells how often. The
-//! *checker* (`ferry run --check`) may delay a WR, or split it and have the second part moved
-//! first.
+//! Some RDMA writes are *placed twice*, as after a lost acknowledgement; `--set write-twice` tells
+//! how often. The *checker* (`ferry run --check`) may delay a WR, or split it and have the second
+//! part moved first.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{device::Efa, failure::Failure, wr::SendWr};
 use crate::{
@@ -45,8 +44,8 @@ enum Progress {
 /// What has become of a chunk, if the peer has not refused the chunk.
 enum Delivery {
     Placed,
-    /// A NIC has withdrawn its permission for the copy, which happens at every admin command. The
-    /// keys have to be checked again.
+    /// A NIC has revoked its `DmaGrant`, the permission for the copy, as it does at every admin
+    /// command. The next turn checks the lkey and the rkey again, and retries the chunk.
     Revoked,
     /// The peer is down, or cannot be reached.
     Unanswered,
@@ -66,7 +65,7 @@ struct Turn<'a, 'r> {
     buffers: &'a mut Buffers,
     /// The index of the NIC that the WR was posted to.
     requester: usize,
-    /// The WR's key among the pending WRs of its QP.
+    /// The number under which the QP's `SendQueue::pending` holds the WR.
     serial: u64,
     /// The turn's copy of the WR.
     wr: SendWr,
@@ -307,7 +306,8 @@ impl Turn<'_, '_> {
 
 // The responder's side.
 impl Turn<'_, '_> {
-    /// Returns the index of the NIC with the WR's destination GID, if the link reaches that NIC.
+    /// Returns the index of the NIC with the WR's destination GID, unless `--fault` has cut the
+    /// path to it.
     fn find_responder(&self) -> Option<usize> {
         let responder = nic_index_of_gid(self.wr.dest_gid)?;
         let is_reachable = responder < self.runner.nic_count()
@@ -327,7 +327,8 @@ impl Turn<'_, '_> {
         }
         // The peer's program may answer soon, so the peer is to poll its doorbells often.
         peer.poller.last_work = nic.host.now;
-        // The WR remembers how often the peer had been reset at their first contact.
+        // The WR remembers how often the peer had been reset at their first contact, and fails
+        // after a further reset.
         let first_reset_count = *self.wr.peer_reset_count.get_or_insert(nic.reset_count);
         if first_reset_count != nic.reset_count {
             return Err(Failure::PeerReset);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! [`Efa`], the emulated AWS Elastic Fabric Adapter, and its side of the [`Device`] trait: admin
-//! commands and doorbells go from here to the objects that they are for.
+//! [`Efa`], the emulated EFA, and its side of the [`Device`] trait: admin commands and doorbells go
+//! from here to the objects that they are for.
 //!
 //! A *UAR* (user access region) is one process's part of the doorbell BAR. The *checker* is
 //! `ferry run --check`, which reports programs' mistakes.
@@ -81,8 +81,8 @@ impl Efa {
         Ok(())
     }
 
-    /// Deregisters an MR, unless a posted receive WR uses it. Real EFAs refuse to deregister such
-    /// an MR too.
+    /// Deregisters an MR, unless a posted receive WR uses it. Real EFAs are reported to refuse that
+    /// too; see `Documentation/reference/efa-device.rst`.
     fn dereg_mr_unless_busy(&mut self, command: &DeregMr) -> Result<(), AdminError> {
         let nic = &mut self.adapter.nic;
         let mut user_qp_nums = Vec::new();

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The doorbell BAR of an EFA (AWS Elastic Fabric Adapter): where each doorbell is, and the polling
-//! of those that are shared memory.
+//! The doorbell BAR of an EFA: where each doorbell is, and the polling of those that are shared
+//! memory.
 //!
 //! A *UAR* (user access region) is the part of the BAR that one process maps. The BAR starts with
 //! each UAR's pages of QP doorbells, and ends with each UAR's pages of CQ doorbells. A QP's
 //! doorbell holds a *count*: the number of entries ever posted to the queue, modulo 2^16. So only
 //! its latest value matters, and the doorbell can be plain memory that the device polls. A CQ's
-//! doorbell is a command that the next write would overwrite, so its writes always trap.
+//! doorbell can be a request to arm the CQ, which the next write would overwrite, so its writes
+//! always trap.
 
 use crate::{
     bar::{DOORBELL_SIZE, cq_doorbell_stride, qp_doorbell_stride},

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The ways in which a WR can fail on an EFA (AWS Elastic Fabric Adapter). Each has a text for the
-//! log of `--trace`, and a CQE status, which programs see as `vendor_err`.
+//! The ways in which a WR can fail on an EFA. Each has a text for the log of `--trace`, and a CQE
+//! status, which programs see as `vendor_err`.
 
 use crate::{error::KeyError, memory::DmaFault};
 use ferry_abi::{

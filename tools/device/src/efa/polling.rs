@@ -2,9 +2,9 @@
 
 //! Decides when to poll which QP's doorbells, if the doorbells are shared memory.
 //!
-//! A program on an EFA (AWS Elastic Fabric Adapter) cannot be asked to ring a doorbell that traps.
-//! So polling never stops while the NIC has QPs, and only slows down. A *run* is one call in which
-//! a thread does some of the NIC's work. A *hot* QP has rung lately, and is polled in every run of
+//! Unlike the RoCE device, an EFA has no way to tell a program to switch to doorbells that trap. So
+//! polling never stops while the NIC has QPs, and only slows down. A *run* is one call in which a
+//! thread does some of the NIC's work. A *hot* QP has rung lately, and is polled in every run of
 //! the NIC. The *cold* ones are polled a few at a time while the NIC is busy, and all at once, in a
 //! *sweep*, while it is idle.
 

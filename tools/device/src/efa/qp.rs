@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A queue pair (QP) of an EFA (AWS Elastic Fabric Adapter): its attributes and its state machine.
-//! The child modules have its two queues.
+//! A QP of an EFA: its attributes and its state machine. The child modules have its two queues.
 //!
 //! A QP is of the type UD, or SRD, which is reliable but keeps no order between WRs.
 //!
-//! The `Adapter` is all of the NIC but its QPs. `failure!` only logs a line, which `ferry run`
-//! shows if the user's command fails.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common. `failure!` only logs a line, which `ferry run` shows if the
+//! user's program fails.
 
 mod check;
 mod recv;
@@ -36,6 +36,7 @@ pub(super) struct Qp {
     pub(super) qp_type: QpType,
     /// Whether an RDMA write with immediate data completes without consuming a receive WR.
     pub(super) has_unsolicited_writes: bool,
+    /// The event counters that the program has attached, and not the NIC's statistics.
     pub(super) counters: AttachedCounters,
     pub(super) state: QpState,
     pub(super) qkey: u32,
@@ -108,7 +109,8 @@ impl Qp {
         let mut from = self.state;
         if command.modify_mask & ModifyQp::CUR_QP_STATE != 0 {
             let assumed = parse_state(command.cur_qp_state)?;
-            // Only a reset leaves the error state, whatever state the driver assumes.
+            // The state that the driver assumes is ignored in the error state, so that only a move
+            // to the reset state leaves it.
             if self.state != QpState::Error {
                 from = assumed;
             }
@@ -123,7 +125,7 @@ impl Qp {
         self.state = state;
         match state {
             QpState::Reset => {
-                // Under `ferry run --check`, the QP's WRs are no longer tracked.
+                // Under `ferry run --check`, this ends the tracking of the QP's WRs.
                 self.leave_checker(adapter);
                 self.sq.reset();
                 self.rq.reset();

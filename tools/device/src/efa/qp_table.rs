@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The table of QPs of an EFA (AWS Elastic Fabric Adapter): their creation, their destruction, and
-//! their lookup by number.
+//! The table of QPs of an EFA: their creation, their destruction, and their lookup by number.
 //!
 //! A *UAR* (user access region) is one process's part of the doorbell BAR. A CQ consists of one or
 //! more rings, called *sub-CQs*.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::{
     adapter::Adapter,
@@ -216,7 +216,7 @@ impl QpTable {
         adapter: &mut Adapter,
     ) -> Result<(), AdminError> {
         let qp = self.table.remove(command.qp_handle.0)?;
-        // Under `ferry run --check`, the QP's WRs are no longer tracked.
+        // Under `ferry run --check`, this ends the tracking of the QP's WRs.
         qp.leave_checker(adapter);
         adapter.nic.scheduler.cancel(qp.index);
         adapter.sq_bar.free(qp.sq.bar_offset, qp.sq.ring_size());

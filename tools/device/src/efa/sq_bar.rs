@@ -2,9 +2,9 @@
 
 //! The BAR that holds the send queues.
 //!
-//! A send queue of an EFA (AWS Elastic Fabric Adapter) is not in host memory: a program writes its
-//! WQEs straight to the device. The kernel's C driver `efa` calls such a queue a low-latency queue
-//! (LLQ), and this BAR the memory BAR.
+//! A send queue of an EFA is not in the guest's RAM: a program writes its WQEs straight to the
+//! device. The kernel's C driver `efa` calls such a queue a low-latency queue (LLQ), and this BAR
+//! the memory BAR.
 //!
 //! A *UAR* (user access region) is one process's part of the doorbell BAR, and stands for that
 //! process here.
@@ -39,7 +39,7 @@ impl Page {
 
 /// The BAR's memory, and the allocator of its pages.
 pub(super) struct SendQueueBar {
-    /// `None` if the host has refused the mapping. Only the pages that are touched take memory.
+    /// `None` if `mmap()` has failed. Only the pages that are touched take memory.
     memory: Option<Arc<MmapRegion>>,
     /// The pages up to the last that has ever been used. All later ones are free.
     pages: Vec<Page>,
@@ -113,7 +113,8 @@ impl SendQueueBar {
         }
     }
 
-    /// Stores a guest's write, if it is to a page in use. As on PCI, a write ends with its page.
+    /// Stores a guest's write, if it is to a page in use. A PCI write cannot cross a 4 KiB
+    /// boundary, so bytes beyond the page are dropped.
     pub(super) fn write(&self, offset: usize, data: &[u8]) {
         let page = self.pages.get(offset / PAGE_BYTES);
         if !page.is_some_and(|page| page.is_used) {

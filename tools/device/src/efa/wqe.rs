@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Checks a send WQE of an EFA (AWS Elastic Fabric Adapter), and finds its SGEs and its inline
-//! data.
+//! Checks a send WQE of an EFA, and finds its SGEs and its inline data.
 //!
 //! The WQE's field `length` is the number of local SGEs, or of inline bytes. Its field `data` has
-//! room for two SGEs. A send uses both SGEs for local buffers. An RDMA read or write has the remote
-//! buffer in SGE 0, and its local buffer in SGE 1. Inline data takes the place of the local SGEs,
-//! and goes on into the second half of a wide WQE, which has 128 bytes and not 64.
+//! room for two SGEs. A send may use both SGEs for local buffers. An RDMA read or write has the
+//! remote buffer in SGE 0, and its local buffer in SGE 1. Inline data takes the place of the local
+//! SGEs, and goes on into the second half of a wide WQE, which has 128 bytes and not 64.
 
 use super::failure::Failure;
 use crate::config::Config;

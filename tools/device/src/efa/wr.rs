@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A send, an RDMA read or an RDMA write on an EFA (AWS Elastic Fabric Adapter), between the fetch
-//! of its WQE and its completion.
+//! A send, an RDMA read or an RDMA write on an EFA, between the fetch of its WQE and its
+//! completion.
 //!
 //! A WR is executed in *turns*, each of which moves one chunk of the message. The *checker* is
 //! `ferry run --check`, which delays and reorders WRs to expose programs' mistakes.
@@ -68,8 +68,8 @@ pub(super) struct SendWr {
     /// The bytes from this offset on are moved first, and then those before it. It is 0 unless the
     /// checker has split the WR.
     pub(super) split_offset: u32,
-    /// Whether the next chunk of this write is placed twice, as after a lost acknowledgement.
-    /// `--set write-twice` tells how often that happens.
+    /// Whether the next chunk of this write is placed twice, as after a lost acknowledgement. Only
+    /// a write's first chunk can be, and `--set write-twice` tells how often.
     pub(super) repeats_next_chunk: bool,
     /// The end of the delay that `--fault delay` has injected.
     pub(super) not_before: Duration,
@@ -94,7 +94,7 @@ impl SendWr {
         wqe::local_sges(&self.wqe.head, self.header.op_type).collect()
     }
 
-    /// Returns the checker's handle for the WR, whose key among the pending WRs is `serial`.
+    /// Returns the checker's handle for the WR, which `SendQueue::pending` holds under `serial`.
     pub(super) fn handle(&self, serial: u64) -> WrHandle {
         WrHandle {
             qp_num: self.header.src_qp_num.0.into(),

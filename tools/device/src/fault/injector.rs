@@ -11,7 +11,8 @@ use fastrand::Rng;
 use ferry_abi::io::CompStatus;
 use std::{collections::BTreeMap, time::Duration};
 
-/// Selects the faults' random streams among those of a NIC. Any unused number would do.
+/// Selects the faults' random streams among those of a NIC. Any number would do that no other call
+/// of `Seed::branch` on the NIC's seed uses.
 const SEED_BRANCH: u64 = 0;
 
 /// One occurrence of a fault, for the caller to carry out. `kind`, `peer`, `delay` and `status` are
@@ -73,8 +74,8 @@ pub(crate) struct FaultInjector {
     /// Oldest first.
     armed: Vec<ArmedFault>,
     injection_count: u64,
-    /// Faults of the whole device, such as `link-down`, that a send WR has triggered. The network
-    /// carries them out, since some reach beyond this NIC.
+    /// Faults of the whole device, such as `link-down`, that a send WR has triggered.
+    /// `Network::apply_deferred_faults` carries them out, since some reach beyond this NIC.
     pub(crate) deferred: Vec<Injection>,
 }
 
@@ -146,7 +147,8 @@ impl FaultInjector {
                 continue;
             }
             armed.matches += 1;
-            // Forking for every operation makes each draw depend only on the operation's number.
+            // Forking the generator for every operation makes each draw depend only on the
+            // operation's number.
             let mut rng = armed.rng.fork();
             if armed.matches < fault.nth.unwrap_or(1) {
                 continue;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! When a NIC next has work, and when it last sent. A NIC does its work only when a thread *runs*
-//! it. The timer thread of the device server (`ferry device`) reads these times to choose the NICs
-//! to run, without taking their locks.
+//! it. The device server's timer thread (`tools/server/src/engine.rs`) reads these times to choose
+//! the NICs to run, without taking their locks.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},

@@ -23,7 +23,7 @@ struct DelayedFrame {
 /// the host.
 pub(crate) struct Ethernet {
     pub(crate) switch: Switch,
-    /// The frame that is held back at each NIC's port.
+    /// The frame that is held back at each NIC's port of the switch.
     delayed: Vec<Mutex<Option<DelayedFrame>>>,
     /// Whether a packet fault, such as `--fault packet-loss`, has ever been set up. Until then,
     /// forwarding a frame need not lock the sending NIC to look for faults.
@@ -44,8 +44,8 @@ impl Ethernet {
         self.has_faults.store(true, Relaxed);
     }
 
-    /// Returns whether a packet fault may apply to frames that enter at `port`. None applies to the
-    /// uplink.
+    /// Returns whether a packet fault may apply to frames that enter the switch at `port`. No fault
+    /// applies to the uplink.
     pub(crate) fn has_faults(&self, port: usize) -> bool {
         self.has_faults.load(Relaxed) && port < self.delayed.len()
     }

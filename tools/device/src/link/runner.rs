@@ -2,9 +2,9 @@
 
 //! Runs a NIC: does a bounded amount of the work that the NIC's scheduler holds.
 //!
-//! A NIC's send queues are served round robin. A *turn* is the work that one queue gets to do at a
-//! time. The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each
-//! peer in place of the sender.
+//! A NIC's send queues are served round robin. A *turn* is the work that one queue, or on an EFA
+//! one WR, gets to do at a time. The thread that runs a NIC also delivers the NIC's messages to the
+//! peers, by locking each peer in place of the sender.
 
 use super::{activity::Activity, ethernet::Ethernet, topology::Topology};
 use crate::{
@@ -19,7 +19,7 @@ pub(crate) const MAX_TURN_BYTES: u32 = 256 << 10;
 /// How often a WR is retried while it waits for something that signals no change, such as a peer
 /// that is down.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
-/// The most work that one run of a NIC does: 1 MiB of data moved.
+/// A run of a NIC starts no further turn once it has done this much work: 1 MiB of data moved.
 const RUN_BUDGET: u32 = 1 << 20;
 /// What each turn takes of [`RUN_BUDGET`], in addition to the bytes that it moves.
 const TURN_COST: u32 = 4096;

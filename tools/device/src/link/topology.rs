@@ -5,7 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The state of each NIC's link, and of the path between each pair of NICs. It needs no lock.
+/// Whether each NIC's link is up, and whether the path between each pair of NICs is cut. "Link"
+/// here is a NIC's cable, and not the direct link or the packet link. It needs no lock.
 pub(crate) struct Topology {
     is_down: Vec<AtomicBool>,
     /// A symmetric matrix, with a row and a column for each NIC.

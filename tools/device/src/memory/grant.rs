@@ -5,7 +5,8 @@
 //!
 //! Each of the two NICs checks its side of the copy under its own lock, and issues a [`DmaGrant`].
 //! Anything that can take access away, such as an admin command or a reset, revokes all grants of
-//! its NIC. A copy whose grant has been revoked fails, and the sender checks its keys again.
+//! its NIC. A revocation waits for the copies that are running. A copy that has not begun fails,
+//! and is retried after a new check of its lkey and rkey.
 
 use super::order::{WORD_SIZE, WriteOrder};
 use parking_lot::RwLock;

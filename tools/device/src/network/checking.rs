@@ -17,7 +17,8 @@ impl Network {
     ///
     /// The owner has three duties:
     ///
-    /// - A guest's doorbell write must not return before [`Self::write`] has returned.
+    /// - A guest's doorbell write must not return before [`Self::write`] has returned. Otherwise
+    ///   the program could change a buffer before the checker has copied it.
     /// - Each [`Condition::Unmapped`](crate::Condition::Unmapped) needs a call of
     ///   [`Self::release_wr`].
     /// - Each finding has to be [acknowledged](Self::acknowledge_findings).
@@ -29,7 +30,8 @@ impl Network {
             let seed = nic_seed(seed, index);
             nic.checker = Some(NicChecker::new(checker.clone(), index, nic.host.name, seed));
             nic.host.memory.enable_write_log();
-            // Fencing every WR would hide a program's missing fence.
+            // `--set always-fence=on`, the RoCE device's default, would hide a program's missing
+            // fence.
             nic.config.always_fence = false;
         }
         self.checker = Some(checker);
@@ -37,8 +39,8 @@ impl Network {
     }
 
     /// Lets a WR proceed that has been held for a guest's answer. Returns whether the WR was still
-    /// held. If it was not, the answer proves nothing: the WR may have completed before the memory
-    /// was unmapped.
+    /// held. If it was not, an answer of "unmapped" does not prove a mistake: the WR may have
+    /// completed before the memory was unmapped.
     pub fn release_wr(&self, wr_number: u64) -> bool {
         match &self.checker {
             Some(checker) => checker.lock().release_wr(wr_number, self.now()),
@@ -54,7 +56,8 @@ impl Network {
     }
 
     /// Tells the checker that the oldest `count` findings have been dealt with. New WRs are held
-    /// while many findings are unacknowledged, or one has been for long.
+    /// while many findings are unacknowledged, or many WRs have been posted since the oldest of
+    /// them.
     pub fn acknowledge_findings(&self, count: usize) {
         if let Some(checker) = &self.checker {
             checker.lock().backlog.acknowledge(count);

@@ -32,7 +32,8 @@ fn describe_receives(name: NicName, qp_num: u32, count: u32) -> String {
 }
 
 impl Network {
-    /// Returns the latest failures of WRs and commands, oldest first, and forgets all failures.
+    /// Returns the latest failures of WRs and admin commands, oldest first, and forgets all
+    /// failures.
     pub fn take_failures(&self) -> Vec<String> {
         let mut failures = Vec::new();
         for nic in 0..self.nic_count() {

@@ -42,8 +42,8 @@ impl Network {
                 .is_none_or(|unit| unit == nic % self.nics_per_guest)
     }
 
-    /// Removes all faults, and brings all links up. Later random decisions are those of a new
-    /// network with `seed`.
+    /// Removes all faults, and undoes `link-down` and `unreachable`. Later random decisions are
+    /// those of a new network with `seed`.
     pub fn reseed(&self, seed: u64) {
         for nic in 0..self.nic_count() {
             let seed = nic_seed(seed, nic);

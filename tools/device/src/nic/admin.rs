@@ -3,7 +3,7 @@
 //! The admin queue: fetches commands, has the device execute them, and writes their completions.
 //! The `admin-*` faults of `--fault` are injected here.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{
     Nic,
@@ -70,9 +70,11 @@ enum Checksum {
 /// Executes the commands that the driver has submitted, up to `doorbell`, which is the number of
 /// commands ever submitted, modulo 2^16.
 pub(super) fn run_commands(device: &mut dyn Device, doorbell: u16) {
-    // A command must take effect after every WR that was posted before it.
+    // A command must not overtake a doorbell that was written before it, so all polled doorbells
+    // are read first.
     device.poll_doorbells(PollScope::All);
-    // A command may take away access to memory that a copy is about to use.
+    // A command may take away access to memory, so the copies that were allowed under the old
+    // access rights must finish or be cancelled first.
     device.nic().host.memory.revoke_grants();
     while let Some(fetched) = device.nic_mut().fetch_command(doorbell) {
         run_command(device, &fetched);
@@ -200,8 +202,8 @@ impl Nic {
                 admin.handle(|command| self.mrs.register(command, flags, &mut self.pds, memory))
             }
             Opcode::AllocMr => admin.handle(|command| self.mrs.alloc(command, &mut self.pds)),
-            // The closure tells whether the MR is busy. A device that has busy MRs handles
-            // `DeregMr` itself.
+            // The closure tells whether the MR is busy. Both the EFA and the RoCE device can have
+            // busy MRs, and so handle `DeregMr` themselves.
             Opcode::DeregMr => admin.handle(|command| self.dereg_mr(command, |_, _| false)),
             Opcode::CreateEq => admin.handle(|command| self.eqs.create(command, &self.config)),
             Opcode::DestroyEq => admin.handle(|command| self.eqs.destroy(command)),
@@ -241,7 +243,7 @@ impl Nic {
         let Some(ring) = &mut self.admin.completions else {
             return;
         };
-        // The checksum covers the phase bit.
+        // The checksum covers the phase bit, so the bit is set here, before `push` would set it.
         let mut completion = ring.with_phase(completion);
         completion.checksum = completion.expected_checksum(self.config.admin_format());
         if checksum == Checksum::Wrong {

@@ -3,8 +3,9 @@
 //! A NIC's statistics: the hardware's counters, which drivers read with admin commands, and a few
 //! that only the emulator has. `ferry ctl counters` shows both.
 //!
-//! Counters are kept in sets of six, since one admin command returns one set. A counter's position
-//! in its set is that of its name in `ferry_abi`.
+//! Counters are kept in sets of six, since one admin command returns one set. A hardware counter's
+//! position in its set is that of its name in `StatsType::names` or `PortStatsType::names`.
+//! `QKEY_VIOLATIONS` has no name there, and follows those that do.
 
 use crate::{
     config::{Config, Model},

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The trait through which the shared code calls either kind of emulated NIC: the AWS Elastic
-//! Fabric Adapter (EFA), or Ferry's RoCE device.
+//! The trait through which the shared code calls either kind of emulated NIC: the EFA or the RoCE
+//! device.
 //!
 //! A *run* is one call in which a thread does some of a NIC's work. The *checker* is
 //! `ferry run --check`, which finds mistakes in how programs use RDMA.
@@ -25,7 +25,7 @@ pub(crate) enum PollScope {
     Likely,
 }
 
-/// The state of a NIC's link.
+/// Whether a NIC's cable works, as `--fault link-down` and `link-up` set it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LinkState {
     Up,
@@ -78,7 +78,7 @@ pub(crate) trait Device {
         self.nic().gid() == gid
     }
 
-    /// Returns what each QP is waiting for, so that `ferry run` can explain a command that hangs.
+    /// Returns what each QP is waiting for, so that `ferry run` can explain a program that hangs.
     fn waits(&self) -> Vec<QpWait>;
 
     /// For the checker: returns the memory that a peer's WR would access through the QP `qp_num`.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event queues (EQs). An EQ tells the driver which CQs have new completions, and has an MSI-X
-//! vector of its own.
+//! Event queues (EQs). An EQ tells the driver which CQs have new completions, and interrupts on the
+//! MSI-X vector that the driver has chosen for it.
 
 use super::{host::Host, ring::Ring};
 use crate::{
@@ -15,8 +15,8 @@ use ferry_abi::{
 };
 use std::collections::BTreeSet;
 
-/// An EQ of this depth holds an event from every CQ, since an emulated EFA (AWS Elastic Fabric
-/// Adapter) has at most 4096 CQs.
+/// An EQ of this depth holds an event from every CQ, since an emulated EFA has at most 4096 CQs.
+/// The RoCE device can have more, and so defers its events; see `Eq::deferred`.
 pub(super) const MAX_EQ_DEPTH: u32 = 4096;
 
 struct Eq {

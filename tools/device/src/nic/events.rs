@@ -3,7 +3,7 @@
 //! The asynchronous event notification queue (AENQ), and the interrupt that it shares with the
 //! admin completion queue.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{Nic, ring::Ring};
 use crate::fault::Injection;

@@ -18,7 +18,8 @@ pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 /// A callback that shows a line of text to the user.
 pub type MessageSink = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// A NIC's connections to the world outside this crate.
+/// A NIC's connections to the world outside this crate. "Host" is meant as a PCI device sees it:
+/// the machine that it is plugged into, which is the guest.
 pub(crate) struct Host {
     /// The NIC's index in its network.
     pub(crate) index: usize,

@@ -63,7 +63,8 @@ fn write_config_space(device: &mut dyn Device, offset: usize, data: &[u8]) {
         trace!(nic.host, "reset: function level");
         power_cycle(device);
     } else {
-        // The write may turn bus mastering off, after which no copy may run.
+        // The write may turn bus mastering off, after which no copy to or from the guest's memory
+        // may run.
         nic.host.memory.revoke_grants();
         nic.pci.write(offset, data);
     }

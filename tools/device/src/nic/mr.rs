@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory regions (MRs): a NIC's table of them, and the check of every access through an lkey or an
-//! rkey. An MR's lkey and rkey are the same number.
+//! A NIC's table of MRs, and the check of every access through an lkey or an rkey. An MR's lkey and
+//! rkey are the same number.
 //!
-//! An EFA (AWS Elastic Fabric Adapter) and the RoCE device divide a key into fields differently.
-//! The *page budget*, `--set page-budget`, limits the pages of all MRs together.
+//! An EFA and the RoCE device divide a key into fields differently, but on both, one field is the
+//! MR's index in the table. The *page budget*, `--set page-budget`, limits the pages of all MRs
+//! together.
 
 mod on_demand;
 mod registration;
@@ -83,7 +84,8 @@ impl MrTable {
         }
     }
 
-    /// Returns the key of a new MR. No key is 0, so a key that a program has left unset is invalid.
+    /// Returns the key of a new MR. It is never 0, so a key that a program has left unset is
+    /// invalid.
     fn key_of(&self, MrId { index, generation }: MrId) -> Key {
         Key(match self.config.model {
             Model::Efa => {
@@ -105,7 +107,8 @@ impl MrTable {
     ) -> Result<(), AdminError> {
         let index = self.index_of(lkey);
         let mr = self.table.get(index)?;
-        // A WR can change the key of a fast-registration MR without the driver's knowledge.
+        // A WR can change the key of a fast-registration MR without the driver's knowledge, so for
+        // such an MR only the index has to match.
         if mr.key != lkey && !mr.is_fast_reg {
             return Err(AdminError::NotFound("MR", lkey.0));
         }

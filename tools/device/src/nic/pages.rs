@@ -87,7 +87,7 @@ fn read_indirect(
         for (address, block) in block_addresses.into_iter().zip(blocks) {
             memory.read(address, block.as_mut_bytes())?;
         }
-        // The link to the next chunk follows the blocks' addresses.
+        // The address and length of the next chunk follows the blocks' addresses.
         let link_offset = (block_count * ADDRESS_SIZE) as u64;
         chunk = memory.read_value(chunk_address.wrapping_add(link_offset))?;
     }

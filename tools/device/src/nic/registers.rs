@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The values of the registers in BAR 0. `mmio.rs` has the effects of writing them.
+//! The values of the registers in BAR 0. `tools/device/src/nic/mmio.rs` has the effects of writing
+//! them.
 
 use super::{host::Host, ring::Ring};
 use crate::{config::Config, error::check_value};

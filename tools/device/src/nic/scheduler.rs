@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Decides which of a NIC's QPs gets the next turn to send. A *turn* is the bounded amount of work
-//! that one QP gets to do at a time. QPs are served round robin, so that a busy one cannot starve
-//! another.
+//! that one QP, or on an EFA one of its WRs, gets to do at a time. QPs are served round robin, so
+//! that a busy one cannot starve another.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -18,8 +18,8 @@ const RETRY_DELAY_PER_ITEM: Duration = Duration::from_micros(10);
 pub(crate) struct WorkItem {
     /// The QP's index in its device's table.
     pub(crate) qp_index: u32,
-    /// Tells the work items of one QP apart. On an EFA (AWS Elastic Fabric Adapter) it names a WR,
-    /// and on the RoCE device either the send queue or the responder.
+    /// Tells the work items of one QP apart. On an EFA it names a WR, and on the RoCE device either
+    /// the send queue or the responder.
     pub(crate) serial: u64,
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP is waiting for, as a device reports it so that `ferry run` can explain a command that
+//! What a QP is waiting for, as a device reports it so that `ferry run` can explain a program that
 //! hangs.
 
 use crate::check::QpAddress;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! All of a RoCE NIC but its QPs.
+//! The `Adapter`: the RoCE device without its QPs.
 //!
 //! The QPs are kept apart, so that the method of a QP can borrow all the rest as one argument.
 

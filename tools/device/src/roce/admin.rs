@@ -2,7 +2,8 @@
 
 //! Dispatches the RoCE device's admin commands to the objects that they are for.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::{
     adapter::Adapter,

@@ -8,13 +8,10 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
-//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//!   emulated switch. The *direct link* hands data straight from one NIC to another.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
+//! - A *link* carries traffic between NICs, either as Ethernet frames or, on the *direct link*,
+//!   straight from one NIC to another.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
-//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 
 use super::{
     packet::{self, NULL_GID, Route},
@@ -31,7 +28,7 @@ use crate::{
 /// The least that a burst or a WR counts against the bytes of a turn, however little it moves.
 const MIN_COST: u32 = 1024;
 
-/// Returns the port counters for a response, if it is a NAK.
+/// Returns the NIC's NAK counters for a response, if it is a NAK.
 pub(crate) fn nak_counters(response: &Response) -> Option<NakCounters> {
     let Response::Nak(_, nak) = response else {
         return None;

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Completion queues (CQs): their admin commands, the writing of CQEs, and completion events.
+//! The RoCE device's CQs: their admin commands, the writing of CQEs, and completion events.
 //!
 //! Terms:
 //!
 //! - An EQ is an event queue, which tells the driver which CQs have completion events.
 //! - An entry's *count* is its sequence number in its queue: the number of entries before it.
-//! - The *page budget* limits the pages in all of a NIC's queues, and `QueuePages` counts them.
+//! - `QueuePages` counts the pages in all of a NIC's queues, which `--set page-budget` limits.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
-//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 mod arming;
 mod moderation;

@@ -36,7 +36,8 @@ impl Roce {
         self.adapter.port.is_on_packet_link = true;
     }
 
-    /// Writes an asynchronous event to the guest's event queue, which must have room.
+    /// Writes an asynchronous event to the asynchronous event notification queue (AENQ), which must
+    /// have room.
     fn report_event(&mut self, event: PendingEvent) {
         let adapter = &mut self.adapter;
         // An `AenqEntry` is an entry of that queue. Its `syndrome` tells the event within its

@@ -3,7 +3,8 @@
 //! A send queue's turn on the direct link, which hands whole bursts from one NIC to another.
 //!
 //! The turn carries the requester's bursts to the peer, and then carries the peer's responses back.
-//! So a responder needs no turns of its own, and the bursts of a connection keep their order.
+//! So a responder needs no turns of its own unless it answers in frames, and the bursts of a
+//! connection keep their order.
 //!
 //! The direct link is only a shortcut for frames that the receiving NIC, a *neighbour*, would take
 //! straight from the switch. All other bursts become frames and go to the Ethernet, as on the
@@ -12,11 +13,11 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
-//!   turn's *cost* is the bytes that it counts against the NIC's limit of work at a time.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB. A turn's *cost* is
+//!   the bytes that it counts against the NIC's limit of work at a time.
 //! - The *packet link* sends real RoCE v2 frames through an emulated Ethernet switch.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A payload goes *by value* if it is first copied to a buffer. Otherwise it stays in the
+//!   sender's memory, to be copied once to the receiver's.
 //! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 mod sender;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Asynchronous events that have yet to be written to the guest's event queue.
+//! Asynchronous events that have yet to be written to the asynchronous event notification queue
+//! (AENQ), which is not one of the EQs.
 //!
 //! These events must not be lost, so they wait here for as long as that queue is full.
 

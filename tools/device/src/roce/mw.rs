@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory windows (MWs), and the checks of an rkey, which can belong to an MW or to an MR.
+//! MWs, and the checks of an rkey, which can belong to an MW or to an MR.
 //!
 //! "IBA" is volume 1 of the InfiniBand Architecture Specification. Numbers such as C10-73 and
 //! o10-37.2.30 are its compliance statements.
@@ -190,7 +190,8 @@ impl MwTable {
         }
         if let Some(old) = &mw.binding {
             nic.mrs.add_bound_mws(old.mr, -1);
-            // Cancel the copies that were allowed through the old binding and have not run yet.
+            // No copy may go through the old binding any more. This cancels all of the NIC's copies
+            // that have not run yet, and their senders retry them.
             nic.host.memory.revoke_grants();
         }
         mw.rkey = rkey;

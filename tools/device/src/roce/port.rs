@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A NIC's only port: the state of its link, its GID table and its multicast groups.
+//! A NIC's only RDMA port: whether it is up, its GID table and its multicast groups.
 //!
-//! A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//! emulated switch. The *direct link* hands data straight from one NIC to another.
+//! Traffic between NICs takes one of two *links*. The *packet link* sends real RoCE v2 frames
+//! through an emulated switch. The *direct link* hands data straight from one NIC to another.
 
 use super::packet::{Gid, GidEntry, MacAddress, NULL_GID, Route, Vlan, gid_to_ip};
 use crate::{
@@ -60,7 +60,8 @@ impl Port {
         }
     }
 
-    /// Forgets all that the driver has set. The link stays as it is.
+    /// Forgets all that the driver has set. Whether the port is up, and which link it is on, stay
+    /// as they are.
     pub(crate) fn reset(&mut self, config: &Config) {
         *self = Self {
             is_up: self.is_up,
@@ -119,7 +120,8 @@ impl Port {
     }
 
     /// Returns whether a RoCE frame to `destination` is for the NIC, and not for the network
-    /// interface that shares its port. Both links use this function, so that they agree.
+    /// interface that shares its port of the switch. Both links use this function, so that they
+    /// agree.
     pub(crate) fn accepts(&self, destination: &AddressVector, vlan: Vlan) -> bool {
         if gid_to_ip(destination.dgid).is_multicast() {
             return self.mcast_groups.contains_key(&destination.dgid);

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A queue pair (QP). It owns the transport's requester and responder, and does their I/O.
+//! A QP of the RoCE device. It owns the transport's requester and responder, and does their I/O.
 //!
 //! The child modules divide a QP's work:
 //!
 //! - [`attr`] and [`state`]: modify and query, and the changes of state.
 //! - [`send_queue`], [`send`], [`send_turn`] and [`send_completion`]: the requester's side, from
 //!   the send queue's WQEs to bursts, and from responses to CQEs.
-//! - [`incoming`]: the checks of every burst that arrives.
+//! - [`incoming`]: the checks of every burst that arrives. `copy` tracks the copying of long
+//!   payloads.
 //! - [`execute`], [`remote_access`] and [`rejection`]: the responder's execution of requests.
 //! - [`respond`] and [`responder_turn`]: the sending of responses.
 //! - [`check`] and [`describe`]: what the checker and `ferry ctl` are shown.
@@ -15,11 +16,11 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
-//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 mod attr;
 mod check;
@@ -65,7 +66,7 @@ pub(crate) struct Qp {
     pub(crate) qp_num: QpNumber,
     pub(crate) qp_type: QpType,
     state: QpState,
-    /// The attributes as software has set them, and as the transport needs them.
+    /// The attributes as software has set them. `transport_attr` is derived from them.
     attr: QpAttr,
     transport_attr: TransportAttr,
 

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 /// The part of a QP's or an SRQ's number that is its index in its table.
 pub(crate) const NUMBER_INDEX: Field = Field::new(15, 0);
-/// The part that tells a QP or an SRQ from earlier ones with the same index.
+/// The part of the number that tells a QP or an SRQ from earlier ones with the same index.
 const NUMBER_GENERATION: Field = Field::new(23, 16);
 
 /// Returns the number for the QP or the SRQ in `slot` of its table.
@@ -149,8 +149,8 @@ pub(crate) fn check_layout<E>(layout: RingLayout, max_depth: u32) -> Result<(), 
     check_value("a ring's stride", layout.stride, is_valid_stride)
 }
 
-/// The number of pages in all of a NIC's queues. The setting `page-budget` limits this number. The
-/// pages of MRs are counted separately, against the same limit.
+/// The number of pages in all of a NIC's queues. `--set page-budget` limits this number. The pages
+/// of MRs are counted separately, against the same limit.
 #[derive(Default)]
 pub(crate) struct QueuePages(usize);
 

@@ -7,7 +7,8 @@
 //!
 //! `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::{
     adapter::Adapter,

@@ -50,7 +50,7 @@ pub(crate) struct SendWr {
 pub(crate) enum WrAction {
     /// A message goes to the peer.
     Transmit(Message),
-    /// A key of this NIC is registered, bound or invalidated.
+    /// An MR or an MW of this NIC is registered, bound or invalidated.
     Local(WqeOpcode),
 }
 

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Shared receive queues (SRQs) and XRC domains (XRCDs): their tables and their admin commands.
+//! SRQs and XRC domains (XRCDs): their tables and their admin commands.
 //!
 //! A QP takes WQEs from an SRQ in [`recv_queue`](super::recv_queue).
 //!
 //! A queue's *header* precedes its ring in guest memory. Software and the device exchange their
-//! positions and flags there. The *page budget* limits the pages in all of a NIC's queues, and
-//! `QueuePages` counts them.
+//! positions and flags there. `QueuePages` counts the pages in all of a NIC's queues, which
+//! `--set page-budget` limits.
 
 use super::{
     cq::{CqBinding, CqTable},

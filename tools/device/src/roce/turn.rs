@@ -2,9 +2,9 @@
 
 //! Runs a QP's turn on the kind of link that the network has, and wakes QPs between turns.
 //!
-//! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
-//! *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//! emulated switch. The *direct link* hands data straight from one NIC to another.
+//! A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB. A *link* carries
+//! traffic between NICs. The *packet link* sends real RoCE v2 frames through an emulated switch.
+//! The *direct link* hands data straight from one NIC to another.
 //!
 //! A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 

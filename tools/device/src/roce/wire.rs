@@ -13,11 +13,10 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
-//!   turn's *cost* is the bytes that it counts against the NIC's limit of work at a time.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB. A turn's *cost* is
+//!   the bytes that it counts against the NIC's limit of work at a time.
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A payload goes *by value* if it is first copied to a buffer. A frame needs that.
 //! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 mod receive;

@@ -3,8 +3,8 @@
 //! The ways in which a WR can fail or a burst can be dropped, with their texts for the trace.
 //!
 //! The texts are written from the sender's side: "it" is the WR or the burst, and "the peer" is its
-//! receiver. When `ferry run` explains why a run has failed, it replaces "the peer" with a NIC's
-//! name.
+//! receiver. When `ferry run` explains why a WR is still being retried, it replaces "the peer" with
+//! the peer's NIC and QP.
 //!
 //! Terms:
 //!

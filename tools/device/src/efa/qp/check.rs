@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP of an EFA (AWS Elastic Fabric Adapter) tells the checker of `ferry run --check`, which
-//! finds mistakes in how programs use RDMA. Each method in this file does nothing if the checker is
-//! off.
+//! What a QP of an EFA tells the checker of `ferry run --check`, which finds mistakes in how
+//! programs use RDMA. Each method in this file does nothing if the checker is off.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{
@@ -24,9 +24,9 @@ use ferry_abi::{
 };
 
 impl Qp {
-    /// Tells the checker of a WR that has just been fetched. `serial` is the WR's key among the
-    /// QP's pending WRs. The checker may split the message in two, and have the second part placed
-    /// first.
+    /// Tells the checker of a WR that has just been fetched. `serial` is the number under which
+    /// `SendQueue::pending` will hold the WR. The checker may split the message in two, and have
+    /// the second part placed first.
     pub(super) fn report_post(&self, serial: u64, wr: &mut SendWr, nic: &mut Nic) {
         if nic.checker.is_none() {
             return;
@@ -36,7 +36,7 @@ impl Qp {
         let translated =
             wr.translate_local(header.length.min(MAX_CHECKED_BYTES), nic, &mut dma_ranges);
         if translated.is_err() {
-            // The WR will fail when it is executed, and touches no memory.
+            // The WR will fail before it touches memory, so it is tracked with none.
             dma_ranges.clear();
         }
         let kind = match header.op_type {
@@ -51,8 +51,9 @@ impl Qp {
             ordinal: self.sq.fetched_wqes - 1,
             kind,
             length: header.length,
-            // On an ordered QP, an EFA finishes each WR before it starts the next, as if all had a
-            // fence.
+            // A UD QP, or an SRD QP with `--set reorder=off`, finishes each WR before it starts the
+            // next to the same destination. So all of its WRs are reported as fenced, even those to
+            // different destinations.
             ordering: if is_unordered {
                 WrOrdering::Unordered
             } else {
@@ -75,7 +76,9 @@ impl Qp {
             nic.host.now,
         );
 
-        // A send is a single packet, and so is an inline write.
+        // A split stands for packets that arrive out of order. So the QP must be one that reorders,
+        // and the device must not have promised ascending placement with `--set in-order-128=on`.
+        // The message must also be able to span packets, which a send or an inline write cannot.
         let is_one_packet = kind == WrKind::Send || wr.inline_data().is_some();
         if is_unordered && !nic.config.in_order_128 && !is_one_packet {
             wr.split_offset = checker.draw_split(header.length).unwrap_or(0);
@@ -140,8 +143,9 @@ impl Qp {
         let Some(checker) = &mut adapter.nic.checker else {
             return;
         };
-        // A provider may skip the CQEs of a QP that is gone. From here on, the number of
-        // completions that the program has polled proves nothing.
+        // The checker infers an overrun when the program has polled too few of a CQ's CQEs. But a
+        // provider may skip the CQEs of a QP that is gone, so from here on a low count would not
+        // prove an overrun of these two CQs.
         adapter.cqs.stop_checking_usage(self.sq.sub_cq.cqn);
         adapter.cqs.stop_checking_usage(self.rq.sub_cq.cqn);
         checker.forget_qp(self.qp_num.0.into());

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A QP of an EFA (AWS Elastic Fabric Adapter) as a responder: checks what a peer's WR may do,
-//! places sends in receive WRs, and completes the receive WRs. A [`Failure`] that is returned here
-//! is the one that the peer's WR gets.
+//! A QP of an EFA as a responder: checks what a peer's WR may do, places sends in receive WRs, and
+//! completes the receive WRs. A [`Failure`] that is returned here is the one that the peer's WR
+//! gets.
 //!
 //! The receive ring has one *descriptor* for each SGE. An *unsolicited write* is an RDMA write with
 //! immediate data that consumes no receive WR. A `req_id` is software's number for a WR, which the
 //! CQE repeats.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{
@@ -46,7 +47,8 @@ impl Qp {
     /// Reads the receive doorbell again, if it is polled and no receive seems to be posted.
     ///
     /// Polling loses the order between doorbells. A peer's send may be found before a receive that
-    /// was posted earlier, and the send must not get an RNR because of this reversal.
+    /// was posted earlier, and the send must not fail with "receiver not ready" (RNR) because of
+    /// this reversal.
     fn refresh_recv_doorbell(&mut self, adapter: &Adapter) {
         let Some(doorbells) = &adapter.doorbells else {
             return;
@@ -248,7 +250,7 @@ impl Qp {
     }
 
     /// Writes the CQE for a message that has arrived. `req_id` identifies the receive WR which the
-    /// message has consumed, or `None` for an unsolicited write.
+    /// message has consumed, and is `None` for an unsolicited write.
     fn complete_receive(&self, header: &Header, req_id: Option<u16>, adapter: &mut Adapter) {
         let Adapter { nic, ahs, cqs, .. } = adapter;
         let is_unsolicited = req_id.is_none();

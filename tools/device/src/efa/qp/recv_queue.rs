@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A receive queue of an EFA (AWS Elastic Fabric Adapter): a ring in guest memory with one
-//! descriptor for each SGE. Flags mark the first and the last descriptor of each receive WR.
+//! A receive queue of an EFA: a ring in guest memory with one descriptor for each SGE. Flags mark
+//! the first and the last descriptor of each receive WR.
 
 use crate::{
     efa::{cq::SubCq, failure::Failure},

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A QP of an EFA (AWS Elastic Fabric Adapter) as a requester: fetches send WQEs at the doorbell,
-//! gives them to the scheduler, and completes them. In between, `delivery.rs` executes them.
+//! A QP of an EFA as a requester: fetches send WQEs at the doorbell, gives them to the scheduler,
+//! and completes them. In between, `tools/device/src/efa/delivery.rs` executes them.
 //!
 //! The scheduler serves the QPs round robin, and a *turn* is the work that one WR gets to do at a
-//! time. A WR's *request ID* (`req_id`) is software's number for the WR, which the CQE repeats. SRD
-//! is the EFA's reliable transport, on which WRs may overtake each other.
+//! time. A WR's *request ID* (`req_id`) is software's number for the WR, which the CQE repeats.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{
@@ -29,7 +29,7 @@ use ferry_abi::{
 };
 use std::{collections::BTreeMap, time::Duration};
 
-/// Two WRs that are fetched within this time count as posted in one burst.
+/// Two WRs that are fetched within this time count as posted back to back.
 const MAX_BURST_GAP: Duration = Duration::from_micros(500);
 
 /// The WR that a send queue has scheduled last.
@@ -44,8 +44,8 @@ pub(in crate::efa) struct SendQueue {
     pub(in crate::efa) sub_cq: SubCq,
     /// The offset of the ring in the BAR with the send queues.
     pub(in crate::efa) bar_offset: u32,
-    /// The WRs that have been fetched and not completed. The key is a serial number, so they are in
-    /// the order of posting.
+    /// The WRs that have been fetched and not completed. Each is stored under its `serial`, a
+    /// number from `Nic::next_serial`, so they are in the order of posting.
     pub(in crate::efa) pending: BTreeMap<u64, SendWr>,
     /// The number of WQEs that have ever been fetched, even before a reset of the QP.
     pub(super) fetched_wqes: u64,
@@ -97,8 +97,8 @@ impl SendQueue {
     ///
     /// The device often completes a WR before the next is posted, so `pending` does not show all
     /// WRs that the program takes to be outstanding. But a program that has polled its last WR
-    /// reuses that WR's request ID, whereas a program that posts a burst needs a new ID for each
-    /// WR.
+    /// reuses that WR's request ID, whereas a program that posts back to back needs a new ID for
+    /// each WR.
     fn has_concurrent_wrs(&self, req_id: u64, now: Duration) -> bool {
         let is_in_burst = self
             .last_wr
@@ -272,7 +272,8 @@ impl Qp {
         })
     }
 
-    /// Returns whether the QP's WRs may overtake each other.
+    /// Returns whether the QP's WRs to one destination may overtake each other. If not, the QP is
+    /// *ordered*: it is UD, or `--set reorder=off` is in effect.
     pub(super) fn is_unordered(&self, config: &Config) -> bool {
         config.reorder && self.qp_type == QpType::Srd
     }
@@ -297,7 +298,8 @@ impl Qp {
         } else {
             Duration::ZERO
         };
-        // On an ordered QP, a WR behind another to the same destination is scheduled by `retire`.
+        // On an ordered QP, a WR waits for any earlier one to the same destination. `retire`
+        // schedules it when that one completes.
         let must_wait = !is_unordered
             && sq
                 .pending

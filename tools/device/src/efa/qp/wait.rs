@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reports what a QP of an EFA (AWS Elastic Fabric Adapter) is waiting for, so that `ferry run` can
-//! explain a command that hangs.
+//! Reports what a QP of an EFA is waiting for, so that `ferry run` can explain a program that
+//! hangs.
 
 use super::Qp;
 use crate::{

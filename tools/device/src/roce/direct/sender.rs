@@ -6,15 +6,14 @@
 //!
 //! Terms:
 //!
-//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //! - A *batch* is the bursts that a QP sends in one turn.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A payload goes *by value* if it is first copied to a buffer. Otherwise it stays in the
+//!   sender's memory, to be copied once to the receiver's.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
-//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 //! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 use crate::{

@@ -5,7 +5,8 @@
 //! A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
 //! emulated switch. The *direct link* hands data straight from one NIC to another.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{
@@ -98,7 +99,8 @@ impl Qp {
         let new_state = self.requested_state(new)?;
 
         if new.attr_mask & QpAttr::SQ_PSN != 0 {
-            // WRs that are under way keep their PSNs.
+            // WRs that are under way keep their PSNs, so the requester ignores a new `sq_psn` while
+            // there are any.
             if let Some(sq) = self.sq.as_mut().filter(|sq| !sq.has_outstanding_wrs()) {
                 sq.requester = Requester::new(Psn::new(merged.sq_psn.into()));
             }

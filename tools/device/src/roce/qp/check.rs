@@ -4,7 +4,8 @@
 //!
 //! A send WR's *tag* is its sequence number in the send queue, also called its *count*.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{

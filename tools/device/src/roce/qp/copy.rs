@@ -9,8 +9,7 @@
 //!
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
-//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - A `DmaGrant` is a NIC's permission for one such copy.
 
 use crate::{
     memory::DmaGrant,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Describes a QP, for `ferry ctl objects` and for the lines with which `ferry run` explains a
-//! command that hangs.
+//! program that hangs.
 
 use super::Qp;
 use crate::{

@@ -9,11 +9,12 @@
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 //! - A *part* of a request is as much of it as one burst carries.
 //! - A QP *holds* a receive WR from a message's first packet until its last.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A `Payload::Value` has been copied to a buffer. A `Payload::Reference` is still in the
+//!   sender's memory, to be copied once to the receiver's.
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::{Qp, copy::CopyPurpose, rejection::Rejection};
 use crate::{
@@ -192,7 +193,8 @@ impl Qp {
         while let Some(read) = self.responder.unchecked_read() {
             if !self.can_serve_read(&read, dma_ranges, adapter) {
                 // The read's own response goes out first, and refuses it or raises its page fault.
-                // If the read succeeds after all, this NAK has the requester retry at no cost.
+                // If the read succeeds after all, this NAK has the requester retransmit without
+                // using up a retry.
                 return Err(Rejection::PageFault);
             }
             self.responder.mark_read_checked(&read);

@@ -8,11 +8,12 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
-//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - A long payload is copied from guest to guest while no NIC is locked. Whatever can take access
+//!   away, such as an admin command, *revokes* the copies that have not begun.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::{
     Qp,

@@ -9,7 +9,8 @@
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 //! - A *part* of a request is as much of it as one burst carries.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::{Qp, rejection::Rejection};
 use crate::{

@@ -5,11 +5,12 @@
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //! - A *batch* is the bursts that a QP sends in one turn.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::{Qp, rejection::Rejection};
 use crate::{
@@ -37,7 +38,8 @@ impl Qp {
     ) -> bool {
         batch.port_mtu = adapter.port.mtu;
         while let Some(max_bytes) = batch.bytes_left() {
-            // The error state revokes DMA grants, so the responses before it must arrive first.
+            // A fatal NAK puts the QP in the error state, which would revoke the grants of the
+            // responses in this batch. So the NAK waits for the next batch.
             if self.responder.is_fatal_nak_next() && batch.holds_grants() {
                 break;
             }

@@ -6,9 +6,10 @@
 //! In such a turn the responder sends the responses that are left over, or retries the unreliable
 //! packets that it has held back for a page fault.
 //!
-//! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //!
-//! The `Adapter` is all of the NIC but its QPs.
+//! An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an EFA
+//! and the RoCE device have in common.
 
 use super::Qp;
 use crate::{

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The first half of a send queue's turn: fetches WQEs, and makes bursts of them. `send_turn.rs`
-//! has the second half.
+//! The first half of a send queue's turn: fetches WQEs, and makes bursts of them.
+//! `tools/device/src/roce/qp/send_turn.rs` has the second half.
 //!
 //! Terms:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //! - A *batch* is the bursts that a QP sends in one turn.
-//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//!   emulated switch. The *direct link* hands data straight from one NIC to another.
-//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
-//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - The *link* is the code that carries bursts to other NICs, directly or as Ethernet frames.
+//! - A payload goes *by value* if it is first copied to a buffer. Otherwise it stays in the
+//!   sender's memory, to be copied once to the receiver's.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
-//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
-//! - The `Adapter` is all of the NIC but its QPs.
-//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! - A send WR's *tag* is its sequence number in the send queue, the `count` of its `Queue`.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{
     Qp,
@@ -173,8 +173,8 @@ impl Qp {
             );
         }
         let mut not_before = Duration::ZERO;
-        // The kernel's management datagrams are left out, so that the `nth=` of `ferry run --fault`
-        // counts only a program's WRs.
+        // The GSI QP gets no faults here, so that the `nth=` of `ferry run --fault` does not count
+        // the connection manager's messages.
         if self.qp_type != QpType::Gsi {
             match nic.faults.inject_at(InjectionPoint::SendWr) {
                 Some(injection) if injection.kind == FaultKind::RequestFail => {

@@ -4,14 +4,15 @@
 //!
 //! Terms:
 //!
-//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//! - A send WR's *tag* is its sequence number in the send queue.
 //! - A queue's *header* precedes its ring in guest memory. Software and the device exchange their
 //!   positions and flags there.
-//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//! - A `DmaGrant` lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 //! - `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::{Qp, copy::CopyPurpose, send_queue::SendQueue};
 use crate::{

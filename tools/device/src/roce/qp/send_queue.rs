@@ -4,8 +4,8 @@
 //!
 //! Terms:
 //!
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
-//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
+//! - A send WR's *tag* is its sequence number in the send queue.
 //! - A queue's *header* precedes its ring in guest memory. Software and the device exchange their
 //!   positions and flags there.
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
@@ -56,7 +56,7 @@ pub(crate) struct SendQueue {
 
     /// When the queue's next turn is due, if one is scheduled.
     pub(super) turn_due: Option<Duration>,
-    /// The ring's header tells software that a post needs no doorbell.
+    /// Whether the queue's header tells software that a post needs no doorbell.
     is_polling: bool,
     pub(super) last_completion: Duration,
     /// A page fault has been resolved since the present turn began.

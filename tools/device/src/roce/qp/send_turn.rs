@@ -4,16 +4,17 @@
 //!
 //! While a send queue has a turn coming soon, the device *polls* it: software can post without a
 //! doorbell. An idle queue is polled for the NIC's `busy_poll_time`, and then asks for doorbells.
+//! Under `ferry run --check`, software is always asked for doorbells.
 //!
 //! Terms:
 //!
-//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A NIC serves its QPs round robin. In one *turn*, a QP sends up to 256 KiB.
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
-//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - The *link* is the code that carries bursts to other NICs, directly or as Ethernet frames.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
-//! - The `Adapter` is all of the NIC but its QPs.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
 
 use super::Qp;
 use crate::{

@@ -8,8 +8,9 @@
 //!   positions and flags there.
 //! - An entry's *count* is its sequence number in its queue: the number of entries before it.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
-//! - The `Adapter` is all of the NIC but its QPs.
-//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! - An `Adapter` is the device without its QPs. It contains the `Nic`, which is the part that an
+//!   EFA and the RoCE device have in common.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{Qp, copy::RunningCopies};
 use crate::{

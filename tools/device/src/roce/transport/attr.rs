@@ -94,7 +94,7 @@ impl TransportAttr {
             retry_cnt: attr.retry_cnt,
             rnr_retry: (attr.rnr_retry != RNR_RETRY_UNLIMITED).then_some(attr.rnr_retry),
             min_rnr_timer: attr.min_rnr_timer,
-            // Hardware stores this attribute as a logarithm, so that 0 acts as 1.
+            // 0 acts as 1, as on hardware that stores this attribute as a logarithm.
             max_rd_atomic: attr.max_rd_atomic.max(1),
             max_dest_rd_atomic: attr.max_dest_rd_atomic,
             always_fence: true,

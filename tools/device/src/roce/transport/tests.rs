@@ -171,6 +171,8 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
         ack_timeout: None,
         ..RC
     };
+    // There are no page faults, since an unreliable QP relies on its link to offer the burst again
+    // after one, and the simulated link does not.
     let faults = FaultRates {
         page_fault: 0,
         ..ALL_FAULTS
@@ -296,6 +298,8 @@ fn different_path_mtus_fail_a_message_as_they_would_with_real_packets() {
 
 #[test]
 fn more_reads_than_max_dest_rd_atomic_are_an_invalid_request() {
+    // With `always_fence`, each fetch-and-add would wait for the one before it, and so only one
+    // would ever be outstanding.
     let requester_attr = TransportAttr {
         always_fence: false,
         ..RC

@@ -4,7 +4,7 @@
 //!
 //! Each frame becomes a *burst*, the transport's unit of consecutive packets, of just one packet.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::{QpLocation, Wire};
 use crate::{

@@ -4,7 +4,7 @@
 //!
 //! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 //!
-//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! `failure!` only logs a line, which `ferry run` shows if the user's program fails.
 
 use super::Wire;
 use crate::{
@@ -21,7 +21,7 @@ use std::time::Duration;
 
 impl Wire<'_, '_> {
     /// Sends `bursts`, which belong to `batch`, from `nic`. `frame` is scratch space. Returns the
-    /// reason for the first burst that could not leave the port.
+    /// reason for the first burst that could not leave the NIC.
     pub(super) fn send_bursts<'batch>(
         &mut self,
         nic: usize,
@@ -62,7 +62,8 @@ impl Wire<'_, '_> {
     ) {
         let route = &routed.route;
         let port = &self.runner.lock(nic).adapter.port;
-        // The GID table can also hold the address of a group that the interface has joined.
+        // The GID table can also hold the address of a group that the interface has joined. So a
+        // multicast must not count as being only for this NIC.
         let is_multicast = route.is_multicast();
         let is_for_self = !is_multicast && port.has_gid(route.av.dgid, route.source.vlan);
         packet::encode(route, &routed.burst, payload, frame, |bytes| {
@@ -85,7 +86,8 @@ impl Wire<'_, '_> {
         self.runner.topology.connects(port, port)
     }
 
-    /// Puts a frame on the Ethernet at `port`. A RoCE frame from a guest can suffer a fault first.
+    /// Puts a frame on the Ethernet at the switch's `port`. A RoCE frame from a guest can suffer a
+    /// fault first.
     pub(super) fn send_frame(&mut self, port: usize, bytes: &[u8]) {
         if self.ethernet.has_faults(port) {
             if let Some(frame) = Frame::parse(bytes) {

@@ -78,7 +78,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Creates a connection whose PSNs wrap within its first 30 packets.
+    /// Creates a connection whose PSNs wrap after at most 30 packets.
     pub(super) fn new(
         seed: u64,
         requester_attr: TransportAttr,
