@@ -39,8 +39,8 @@
 //! # Creating objects
 //!
 //! Each kind of object is an associated type. A verb that creates an object returns its
-//! initialiser, and the object is built in place, in the core's allocation. A plain
-//! [`Result`](kernel::error::Result) is such an initialiser.
+//! initializer, and the object is built in place, in the core's allocation. A plain
+//! [`Result`](kernel::error::Result) is such an initializer.
 //!
 //! # Destroying objects
 //!

@@ -8,7 +8,7 @@
 //! The safety comments use two terms. A *device of `T`* is a [`Device<T>`] that the RDMA core is
 //! registering, has registered or is unregistering. An object is the core's C structure, followed
 //! by a *Rust part*: what this crate keeps (`extra`), and what the driver keeps (`data`). The
-//! object is *live* while its Rust part is initialised; see [`Object`].
+//! object is *live* while its Rust part is initialized; see [`Object`].
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -329,7 +329,7 @@ impl<T: Operations> Adapter<T> {
 
     /// Makes an object live that the core has allocated. `extra` becomes this crate's part of the
     /// object, and `init_data` makes the driver's part: it gets the driver, the calling process if
-    /// there is one, and the uninitialised [`Place`] to fill.
+    /// there is one, and the uninitialized [`Place`] to fill.
     ///
     /// # Safety
     ///
@@ -424,7 +424,7 @@ unsafe fn copy_to_attr(
 ) -> Result {
     let bytes = value.as_bytes();
     // SAFETY: The bundle is valid. `bytes` is valid for reads of its length, and `IntoBytes` rules
-    // out uninitialised padding.
+    // out uninitialized padding.
     to_result(unsafe {
         bindings::uverbs_copy_to(attrs, attr_id.into(), bytes.as_ptr().cast(), bytes.len())
     })

@@ -83,7 +83,7 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 ///
 /// # Examples
 ///
-/// An object tells the device when it is destroyed, and a `Result` serves as its initialiser:
+/// An object tells the device when it is destroyed, and a `Result` serves as its initializer:
 ///
 /// ```
 /// use rdma::{Operations, User};

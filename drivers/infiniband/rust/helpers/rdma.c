@@ -152,7 +152,7 @@ __rust_helper int rust_helper_rdma_user_mmap_entry_io(struct ib_ucontext *contex
 	return rdma_user_mmap_io(context, vma, pfn, size, prot, entry);
 }
 
-/* Initialises the work that calls a CQ's completion handler. */
+/* Initializes the work that calls a CQ's completion handler. */
 __rust_helper void rust_helper_rdma_init_notify_work(struct work_struct *work, work_func_t function)
 {
 	INIT_WORK(work, function);

@@ -62,8 +62,7 @@ impl Binding {
 
     /// Returns a guard that keeps the parent bound, or `None` if it has been unbound.
     ///
-    /// The guard must be dropped before `self`, whose drop would otherwise wait for the guard for
-    /// ever.
+    /// The guard must be dropped before `self`, whose drop would otherwise wait for it forever.
     pub(crate) fn try_keep_bound(&self) -> Option<Arc<BoundGuard>> {
         self.0.try_access()?.guard.clone()
     }

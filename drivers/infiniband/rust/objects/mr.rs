@@ -51,7 +51,7 @@ impl Extra {
 
 /// Allocates an MR, and has `init_data` set its keys and make the driver's part, which is an `M`.
 ///
-/// The result is *live*, which means that its Rust part (`extra` and the `M`) is initialised, until
+/// The result is *live*, which means that its Rust part (`extra` and the `M`) is initialized, until
 /// it is given to [`destroy`]. Its C part, the `struct ib_mr`, is zeroed but for the keys.
 pub(crate) fn create<M>(
     extra: Option<Extra>,

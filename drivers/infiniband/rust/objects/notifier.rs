@@ -148,7 +148,7 @@ impl Notifier {
         };
         // SAFETY: By the invariant of `OpenPtr`, the CQ is valid while the lock is held.
         let context = unsafe { (*cq).cq_context };
-        // SAFETY: The handler gets its own CQ and its own context, and the lock serialises it.
+        // SAFETY: The handler gets its own CQ and its own context, and the lock serializes it.
         unsafe { handler(cq, context) };
     }
 
@@ -173,8 +173,8 @@ impl Notifier {
     pub fn notify_later(&self) {
         let workqueue = self.workqueue.lock();
         if !workqueue.0.is_null() {
-            // SAFETY: The workqueue is valid while the lock is held, and the work is initialised.
-            // The subscription keeps `self` alive until it has cancelled the work for good.
+            // SAFETY: The workqueue is valid while the lock is held, and the work is initialized.
+            // The subscription keeps `self` alive until it has canceled the work for good.
             unsafe { bindings::queue_work(workqueue.0, self.work.get()) };
         }
     }
@@ -185,7 +185,7 @@ impl Notifier {
     ///
     /// `work` is the field of a [`Notifier`], and a workqueue is running it.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: A notifier starts with its work, and lives until the work has been cancelled.
+        // SAFETY: A notifier starts with its work, and lives until the work has been canceled.
         let this = unsafe { &*work.cast::<Self>() };
         this.notify();
     }
@@ -250,7 +250,7 @@ impl Subscription {
     pub(crate) fn close(&self) {
         self.0.workqueue.lock().0 = ptr::null_mut();
         self.0.consumer.lock().cq.0 = ptr::null_mut();
-        // SAFETY: `new` has initialised the work.
+        // SAFETY: `new` has initialized the work.
         unsafe { bindings::cancel_work_sync(self.0.work.get()) };
     }
 }

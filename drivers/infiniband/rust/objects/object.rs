@@ -71,7 +71,7 @@ impl From<Mappings> for () {
 /// # Invariants
 ///
 /// Between a successful [`Object::create`] and [`Object::destroy`] the object is *live*:
-/// `mappings`, `extra` and `data` are initialised, and do not move.
+/// `mappings`, `extra` and `data` are initialized, and do not move.
 #[repr(C)]
 pub(crate) struct Object<C: CoreObject, D> {
     /// The core's part, which the core may write at any time.
@@ -85,7 +85,7 @@ pub(crate) struct Object<C: CoreObject, D> {
 }
 
 impl<C: CoreObject, D> Object<C, D> {
-    /// Initialises the Rust part of an object.
+    /// Initializes the Rust part of an object.
     ///
     /// `init_data` gets the calling process, if there is one, and the place for the driver's part.
     /// If `init_data` fails, the mmap entries that it has inserted are removed, and `extra` is
@@ -123,7 +123,7 @@ impl<C: CoreObject, D> Object<C, D> {
         // SAFETY: The field is aligned, and nothing else refers to it yet.
         unsafe { mappings_slot.write(mappings.into()) };
         // SAFETY: The field is aligned, and nothing else refers to it yet.
-        // INVARIANT: `Filled` has proved that `data` is initialised, so this makes the object live.
+        // INVARIANT: `Filled` has proved that `data` is initialized, so this makes the object live.
         unsafe { Self::extra_ptr(raw).write(extra) };
         Ok(())
     }
@@ -134,7 +134,7 @@ impl<C: CoreObject, D> Object<C, D> {
     ///
     /// `raw` points to a `Self` that is live for `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *const C) -> &'a Self {
-        // SAFETY: The Rust part of a live object is initialised, and the C part is `Opaque`.
+        // SAFETY: The Rust part of a live object is initialized, and the C part is `Opaque`.
         unsafe { &*raw.cast() }
     }
 
@@ -153,7 +153,7 @@ impl<C: CoreObject, D> Object<C, D> {
     ///
     /// `raw` points to a `Self` that is live for `'a`.
     pub(crate) unsafe fn data<'a>(raw: *const C) -> &'a D {
-        // SAFETY: The `data` of a live object is initialised, and is only ever shared.
+        // SAFETY: The `data` of a live object is initialized, and is only ever shared.
         unsafe { &(*raw.cast::<Self>()).data }
     }
 
@@ -169,27 +169,27 @@ impl<C: CoreObject, D> Object<C, D> {
         // SAFETY: `raw` points to a `Self`, so the field is in bounds.
         let data = unsafe { &raw mut (*this).data };
 
-        // SAFETY: The `mappings` of a live object are initialised, and nothing uses them any more.
+        // SAFETY: The `mappings` of a live object are initialized, and nothing uses them any more.
         unsafe { ptr::drop_in_place(mappings) };
-        // SAFETY: The `extra` of a live object is initialised, and nothing uses it any more.
+        // SAFETY: The `extra` of a live object is initialized, and nothing uses it any more.
         unsafe { ptr::drop_in_place(Self::extra_ptr(raw)) };
-        // SAFETY: The `data` of a live object is initialised. Dropping `extra` has ended the last
+        // SAFETY: The `data` of a live object is initialized. Dropping `extra` has ended the last
         // of this crate's calls into it.
         unsafe { ptr::drop_in_place(data) };
     }
 }
 
-/// The uninitialised place for the driver's part of an object. It does not move.
+/// The uninitialized place for the driver's part of an object. It does not move.
 pub(crate) struct Place<'a, D>(&'a mut MaybeUninit<D>);
 
-/// Proof that a [`Place`] has been initialised.
+/// Proof that a [`Place`] has been initialized.
 ///
 /// Whoever gets a `Filled` must return it at once: if an error were returned instead, the driver's
 /// part would not be dropped.
 pub(crate) struct Filled(());
 
 impl<D> Place<'_, D> {
-    /// Runs the initialiser that a driver's verb has returned.
+    /// Runs the initializer that a driver's verb has returned.
     pub(crate) fn fill(self, init: impl PinInit<D, Error>) -> Result<Filled> {
         // SAFETY: The place is valid for writes, and does not move. On success `Object::destroy`
         // drops the value before the memory is freed.

@@ -4,7 +4,7 @@
 //!
 //! A driver names a QP through a weak reference, the *link*, which holds the QP's events back until
 //! its creator is ready for them. A QP is *live* while the Rust part that follows its
-//! `struct ib_qp` is initialised.
+//! `struct ib_qp` is initialized.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 

@@ -158,7 +158,7 @@ impl Udata {
     pub fn respond<R: IntoBytes + Immutable>(&self, response: &R) -> Result {
         let bytes = response.as_bytes();
         // SAFETY: By the type's invariant the udata is valid. `bytes` is valid for reads of its
-        // length, and `IntoBytes` rules out uninitialised padding.
+        // length, and `IntoBytes` rules out uninitialized padding.
         to_result(unsafe {
             bindings::_ib_respond_udata(self.0.get(), bytes.as_ptr().cast(), bytes.len())
         })

@@ -296,7 +296,7 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
             remote_addr: wr.0.remote_addr,
             rkey: wr.0.rkey,
         };
-        // A client initialises only the operands of its opcode, so no other operand is read.
+        // A client initializes only the operands of its opcode, so no other operand is read.
         let masked_compare_add = || Masked {
             value: wr.0.compare_add,
             mask: wr.0.compare_add_mask,
@@ -420,7 +420,7 @@ impl<'a, T: SendWrObjects> Iterator for WrList<'a, T, bindings::ib_send_wr> {
         // SAFETY: `wr` is the next WR.
         let op = unsafe { self.op(wr) }.unwrap_or(Op::Other);
 
-        // Only a WR that moves data need have initialised its SGEs and its destination.
+        // Only a WR that moves data need have initialized its SGEs and its destination.
         let moves_data = !matches!(op, Op::RegMr(_) | Op::LocalInv { .. } | Op::Other);
         let mut sg_list: &[Sge] = &[];
         let mut destination = None;

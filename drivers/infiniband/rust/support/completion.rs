@@ -46,7 +46,7 @@ impl TimedCompletion {
 
     /// Ends one wait, whether that is under way or comes later. This works in any context.
     pub fn complete(&self) {
-        // SAFETY: `new` has initialised the completion.
+        // SAFETY: `new` has initialized the completion.
         unsafe { bindings::complete(self.inner.get()) };
     }
 
@@ -55,7 +55,7 @@ impl TimedCompletion {
     /// Unlike `reinit_completion`, this may run at the same time as [`Self::complete`].
     pub fn reinit(&self) {
         loop {
-            // SAFETY: `new` has initialised the completion.
+            // SAFETY: `new` has initialized the completion.
             let was_completed = unsafe { bindings::try_wait_for_completion(self.inner.get()) };
             if !was_completed {
                 break;
@@ -66,7 +66,7 @@ impl TimedCompletion {
     /// Waits for [`Self::complete`], and returns whether `complete` was called within `timeout_ms`.
     pub fn wait_timeout(&self, timeout_ms: u32) -> bool {
         let timeout = msecs_to_jiffies(timeout_ms);
-        // SAFETY: `new` has initialised the completion.
+        // SAFETY: `new` has initialized the completion.
         let time_left = unsafe { bindings::wait_for_completion_timeout(self.inner.get(), timeout) };
         time_left != 0
     }

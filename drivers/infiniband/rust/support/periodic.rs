@@ -67,13 +67,13 @@ impl<J: Job> Periodic<J> {
     /// `self` must be stopped or dropped, not forgotten, before the lifetimes in `J` end.
     pub unsafe fn start(&self) {
         let delay = msecs_to_jiffies(J::PERIOD_MS);
-        // SAFETY: The work is initialised and pinned, and `stop` cancels it before it is freed.
+        // SAFETY: The work is initialized and pinned, and `stop` cancels it before it is freed.
         unsafe { bindings::queue_periodic_work(self.work.get(), delay) };
     }
 
     /// Waits for a run that is under way, and cancels the next one.
     pub fn stop(&self) {
-        // SAFETY: `new` has initialised the work. The function copes with work that queues itself.
+        // SAFETY: `new` has initialized the work. The function copes with work that queues itself.
         unsafe { bindings::cancel_delayed_work_sync(self.work.get()) };
     }
 

@@ -21,7 +21,7 @@ fn read_path_mtu(path_mtu: bindings::ib_mtu, mask: Mask) -> Result<Option<Mtu>> 
     // SAFETY: `ib_qp_attr` holds only integers and raw pointers.
     let mut raw: bindings::ib_qp_attr = unsafe { mem::zeroed() };
     raw.path_mtu = path_mtu;
-    // SAFETY: All of `raw` is initialised.
+    // SAFETY: All of `raw` is initialized.
     let attr = unsafe { Attr::read(&raw, mask) }?;
     Ok(attr.path_mtu)
 }
@@ -58,7 +58,7 @@ mod suite {
         // SAFETY: `rdma_ah_attr` holds only integers and a raw pointer.
         let mut raw: bindings::rdma_ah_attr = unsafe { mem::zeroed() };
         attr.store(&mut raw);
-        // SAFETY: All of `raw` is initialised.
+        // SAFETY: All of `raw` is initialized.
         let read_back = unsafe { AhAttr::read(&raw) };
         assert_eq!(read_back, attr);
     }

@@ -33,13 +33,13 @@ impl AhAttr {
     ///
     /// # Safety
     ///
-    /// `raw` is valid for reads, and initialised.
+    /// `raw` is valid for reads, and initialized.
     pub(crate) unsafe fn read(raw: *const bindings::rdma_ah_attr) -> Self {
-        // SAFETY: `raw` is valid for reads, and initialised.
+        // SAFETY: `raw` is valid for reads, and initialized.
         let raw = unsafe { &*raw };
-        // SAFETY: The GID is a field of `raw`, which is initialised.
+        // SAFETY: The GID is a field of `raw`, which is initialized.
         let dgid = unsafe { Gid::read(&raw.grh.dgid) };
-        // SAFETY: The union is initialised, and any six bytes are a MAC address.
+        // SAFETY: The union is initialized, and any six bytes are a MAC address.
         let dmac = unsafe { raw.__bindgen_anon_1.roce.dmac };
         Self {
             dgid,

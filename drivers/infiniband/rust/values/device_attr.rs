@@ -207,7 +207,7 @@ pub struct DeviceAttr {
     pub max_srq_wr: u32,
     /// The largest number of SGEs in an SRQ's WR.
     pub max_srq_sge: u32,
-    /// The device acknowledges a request within 4.096 µs times 2 to this power.
+    /// The device acknowledges a request within 4.096 us times 2 to this power.
     pub local_ca_ack_delay: u8,
     /// The valid bits of a completion's timestamp. If the mask is not 0, a process can ask for
     /// [timestamps](crate::CqInit::timestamp_completion).

@@ -21,7 +21,7 @@ impl Gid {
     ///
     /// # Safety
     ///
-    /// `raw` is valid for reads, and initialised.
+    /// `raw` is valid for reads, and initialized.
     pub(crate) unsafe fn read(raw: *const bindings::ib_gid) -> Self {
         // SAFETY: `raw` is valid for reads, and an `ib_gid` is 16 bytes without padding.
         Self(unsafe { raw.cast::<[u8; 16]>().read() })
@@ -69,7 +69,7 @@ impl GidAttr {
 
         // SAFETY: `raw` is valid, so its field is in bounds.
         let gid = unsafe { &raw const (*raw).gid };
-        // SAFETY: The RDMA core initialises an entry's GID before it shows the entry to a driver.
+        // SAFETY: The RDMA core initializes an entry's GID before it shows the entry to a driver.
         let gid = unsafe { Gid::read(gid) };
         // SAFETY: `raw` is valid, and an entry's type does not change.
         let gid_type = unsafe { (*raw).gid_type };

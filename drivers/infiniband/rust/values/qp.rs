@@ -42,7 +42,7 @@ c_enum! {
         /// The QP is new or has been reset, and holds no WRs.
         #[default]
         Reset = ib_qp_state_IB_QPS_RESET,
-        /// Initialised: receives can be posted.
+        /// Initialized: receives can be posted.
         Init = ib_qp_state_IB_QPS_INIT,
         /// Ready to receive.
         Rtr = ib_qp_state_IB_QPS_RTR,

@@ -99,8 +99,7 @@ pub struct Attr {
     pub dest_qp_num: u32,
     /// The PSN of the next packet that the QP expects.
     pub rq_psn: u32,
-    /// The QP waits 4.096 µs times 2 to this power for an acknowledgment. With 0 it waits for
-    /// ever.
+    /// The QP waits 4.096 us times 2 to this power for an acknowledgment. With 0 it waits forever.
     pub timeout: u8,
     /// How many times a request is retransmitted after a timeout.
     pub retry_cnt: u8,
@@ -131,20 +130,20 @@ impl Attr {
         (cur_state, next_state)
     }
 
-    /// Copies the fields that `mask` selects. A kernel client need not have initialised the others.
+    /// Copies the fields that `mask` selects. A kernel client need not have initialized the others.
     ///
     /// Fails with `EINVAL` if a state is not a value of `enum ib_qp_state`.
     ///
     /// # Safety
     ///
-    /// `raw` is valid for reads, and the fields that `mask` selects are initialised.
+    /// `raw` is valid for reads, and the fields that `mask` selects are initialized.
     pub(crate) unsafe fn read(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Self> {
         /// Reads the C field `$name` if the mask has `$bit`, and gives 0 otherwise. As a state, 0
         /// is `IB_QPS_RESET`, the default.
         macro_rules! selected {
             ($bit:ident, $name:ident) => {
                 if mask.contains(Field::$bit) {
-                    // SAFETY: `raw` is valid, and the field is initialised since `mask` selects it.
+                    // SAFETY: `raw` is valid, and the field is initialized since `mask` selects it.
                     unsafe { (*raw).$name }
                 } else {
                     0
@@ -172,14 +171,14 @@ impl Attr {
             ..Self::default()
         };
         if mask.contains(Field::PathMtu) {
-            // SAFETY: `raw` is valid, and the field is initialised since `mask` selects it.
+            // SAFETY: `raw` is valid, and the field is initialized since `mask` selects it.
             let path_mtu = unsafe { (*raw).path_mtu };
             attr.path_mtu = path_mtu.try_into().ok();
         }
         if mask.contains(Field::Av) {
             // SAFETY: `raw` is valid, so its field is in bounds.
             let ah_attr = unsafe { &raw const (*raw).ah_attr };
-            // SAFETY: The address vector is initialised since `mask` selects it.
+            // SAFETY: The address vector is initialized since `mask` selects it.
             attr.ah_attr = unsafe { AhAttr::read(ah_attr) };
         }
         Ok(attr)

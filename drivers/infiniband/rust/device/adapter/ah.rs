@@ -4,7 +4,7 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. `place.fill` builds the driver's data there. `ask_to_destroy` lets the driver
+//! initialized. `place.fill` builds the driver's data there. `ask_to_destroy` lets the driver
 //! refuse a process's call to destroy an object.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
@@ -31,7 +31,7 @@ impl<T: Operations> Adapter<T> {
         if T::AH_MAY_SLEEP && init_attr.flags & sleepable == 0 {
             return EOPNOTSUPP.to_errno();
         }
-        // SAFETY: The core has pointed `ah_attr` to an initialised address vector.
+        // SAFETY: The core has pointed `ah_attr` to an initialized address vector.
         let attr = unsafe { AhAttr::read(init_attr.ah_attr) };
         // SAFETY: The AH is valid, and the core has set its PD.
         let pd = unsafe { (*ah).pd };

@@ -61,7 +61,7 @@ impl<T: Operations> Adapter<T> {
         let driver = unsafe { Device::<T>::driver(device) };
         // SAFETY: `out` is valid for writes of `SIZE` bytes.
         unsafe { out.write_bytes(0, SIZE) };
-        // SAFETY: The `SIZE` bytes have just been initialised, and are ours during the call.
+        // SAFETY: The `SIZE` bytes have just been initialized, and are ours during the call.
         let out = unsafe { slice::from_raw_parts_mut(out, SIZE) };
         if let Some(mut formatter) = NullTerminatedFormatter::new(out) {
             // The operation cannot fail. After an error, the text so far is the version.

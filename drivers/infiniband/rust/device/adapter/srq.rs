@@ -4,7 +4,7 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! initialized. That part holds this crate's data (`extra`) and the driver's (`data`), which
 //! `place.fill` builds. `ask_to_destroy` lets the driver refuse a process's call to destroy an
 //! object.
 //!
@@ -195,12 +195,12 @@ impl<T: SrqOperations> Adapter<T> {
             }
             let mut max_wr = None;
             if mask.0 & IB_SRQ_MAX_WR != 0 {
-                // SAFETY: `attr` is valid, and the field is initialised since `mask` selects it.
+                // SAFETY: `attr` is valid, and the field is initialized since `mask` selects it.
                 max_wr = Some(unsafe { (*attr).max_wr });
             }
             let mut srq_limit = None;
             if mask.0 & IB_SRQ_LIMIT != 0 {
-                // SAFETY: `attr` is valid, and the field is initialised since `mask` selects it.
+                // SAFETY: `attr` is valid, and the field is initialized since `mask` selects it.
                 srq_limit = Some(unsafe { (*attr).srq_limit });
             }
 

@@ -44,7 +44,7 @@ const MAD_FAILURE: c_int = bindings::ib_mad_result_IB_MAD_RESULT_FAILURE as c_in
 /// `A` has no padding.
 unsafe fn write_pma_attr<A>(mad: &mut bindings::ib_mad, attr: A) {
     let target = &mut mad.data[PMA_RESERVED_BYTES..][..size_of::<A>()];
-    // SAFETY: `target` has the size of an `A`. Its bytes stay initialised, as `A` has no padding.
+    // SAFETY: `target` has the size of an `A`. Its bytes stay initialized, as `A` has no padding.
     unsafe { target.as_mut_ptr().cast::<A>().write_unaligned(attr) };
 }
 

@@ -4,7 +4,7 @@
 //!
 //! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
 //! this driver registers. An object is *live* while the Rust part that follows its C structure is
-//! initialised. That part holds this crate's data (`extra`) and the driver's (`data`), which
+//! initialized. That part holds this crate's data (`extra`) and the driver's (`data`), which
 //! `place.fill` builds.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)

@@ -20,7 +20,7 @@ use core::{
 /// # Invariants
 ///
 /// `context` is the user context of the running system call. It is live (its Rust part is
-/// initialised) for `'a`, and belongs to a device of `T`.
+/// initialized) for `'a`, and belongs to a device of `T`.
 pub struct User<'a, T: Operations> {
     caller: Caller<'a>,
     /// A copy of the caller's context. `caller` cannot be relied on for the context, because safe

@@ -200,7 +200,7 @@ impl OdpMr {
     /// Stops serving jobs, and takes all pages from the device.
     pub(super) fn shut_down(&self) {
         self.pending.lock().is_open = false;
-        // SAFETY: `new` has initialised the work.
+        // SAFETY: `new` has initialized the work.
         unsafe { bindings::cancel_work_sync(self.work.get()) };
 
         let Some(chunks) = self.chunks.lock().take() else {
@@ -242,7 +242,7 @@ impl OdpMr {
         let mut pending = self.pending.lock();
         if pending.is_open {
             add_pending(&mut pending)?;
-            // SAFETY: The work is initialised. `shut_down` clears `is_open` and then cancels the
+            // SAFETY: The work is initialized. `shut_down` clears `is_open` and then cancels the
             // work, and is called before `self` is dropped.
             unsafe { bindings::rdma_queue_fault_work(self.work.get()) };
         }
@@ -363,7 +363,7 @@ impl OdpMr {
     ///
     /// `work` is the field of an [`OdpMr`], and a workqueue is running it.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: An `OdpMr` starts with its work, and lives until the work has been cancelled.
+        // SAFETY: An `OdpMr` starts with its work, and lives until the work has been canceled.
         let this = unsafe { &*work.cast::<Self>() };
         let mut pending = this.pending.lock();
         let jobs = mem::take(&mut pending.jobs);

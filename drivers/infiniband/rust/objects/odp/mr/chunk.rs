@@ -150,7 +150,7 @@ impl Chunk {
     }
 
     fn lock(&self) -> LockedChunk<'_> {
-        // SAFETY: The core has initialised the mutex of the umem.
+        // SAFETY: The core has initialized the mutex of the umem.
         unsafe { bindings::mutex_lock(self.mutex()) };
         // INVARIANT: The mutex has just been locked.
         LockedChunk(self)
