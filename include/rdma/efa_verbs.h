@@ -20,8 +20,8 @@
 #define EFA_QPT_SRD IB_QPT_RESERVED1
 
 /*
- * The generation of a fast-registration key: the four bits that tell successive registrations of an
- * MR apart. They are the only part of the key that a client may change.
+ * The generation of a fast-registration MR's lkey and rkey: the four bits that tell successive
+ * registrations of the MR apart. They are the only part of those keys that a client may change.
  */
 #define EFA_MR_GEN_SHIFT 20
 #define EFA_MR_GEN_MASK (0xfU << EFA_MR_GEN_SHIFT)
@@ -46,7 +46,7 @@ struct ib_srd_wr {
  * struct ib_srd_rdma_wr - An RDMA read or write on an SRD QP.
  * @wr: The WR and its destination.
  * @remote_addr: The address in the destination's MR.
- * @rkey: The key of that MR.
+ * @rkey: The rkey of that MR.
  */
 struct ib_srd_rdma_wr {
 	struct ib_srd_wr wr;

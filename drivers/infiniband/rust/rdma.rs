@@ -25,7 +25,8 @@
 //! it. Where verbs only work together, implementing some but not all of them fails to compile.
 //!
 //! A feature that needs a type or a value from the driver also takes a call on the [`Builder`].
-//! [`Builder::register`] fails, and logs the name of the call, if a driver has left the call out:
+//! [`Builder::register`] fails, and logs the name of the call, if a driver has left the call out
+//! although it implements the feature's methods of [`Operations`], or `query_device` reports it:
 //!
 //! | Feature | Implemented by | Enabled by |
 //! |---|---|---|
@@ -39,22 +40,22 @@
 //! # Creating objects
 //!
 //! Each kind of object is an associated type. A verb that creates an object returns its
-//! initializer, and the object is built in place, in the core's allocation. A plain
+//! initializer, and the object is built in place, behind the core's C structure. A plain
 //! [`Result`](kernel::error::Result) is such an initializer.
 //!
 //! # Destroying objects
 //!
-//! An object is destroyed by dropping it, which may sleep and cannot fail. The core drops an object
-//! before the objects that it was made from, and every object before the driver's value that
-//! implements [`Operations`]. When a device is unregistered, its objects are dropped at once, even
-//! if processes have the device open.
+//! An object is destroyed by dropping it, which cannot fail. The drop may sleep, except that of an
+//! AH if `AH_MAY_SLEEP` is `false`. The core drops an object before the objects that it was made
+//! from, and every object before the driver's value that implements [`Operations`]. When a device
+//! is unregistered, its objects are dropped at once, even if processes have the device open.
 //!
 //! A process that destroys an object can be told of a failure. So in that case the driver is first
 //! asked, through a method such as [`Operations::try_dereg_mr`]. If the method fails, the object
 //! stays, and must go on working. If it succeeds, the object is dropped. The method is not called
-//! for a kernel client (an in-kernel user of verbs, such as NVMe over RDMA), nor for the objects
-//! that a process leaves behind when it closes the device. So the drop must also work without that
-//! call.
+//! for a kernel client (an in-kernel user of verbs, such as NVMe over RDMA), for the objects that a
+//! process leaves behind when it closes the device, or for an XRC target QP. So the drop must also
+//! work without that call. User contexts and XRC domains have no such method.
 //!
 //! # What is left to the driver
 //!

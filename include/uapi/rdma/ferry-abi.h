@@ -16,7 +16,7 @@
 
 #include <linux/types.h>
 
-/* The version by which libibverbs matches a provider with the driver. */
+/* The version of the uverbs ABI, by which libibverbs matches a provider with the driver. */
 #define FERRY_UVERBS_ABI_VERSION 1
 
 /*
@@ -65,7 +65,7 @@ struct ferry_create_ah_resp {
 	__u32 reserved;
 };
 
-/* Creates or resizes a CQ, or modifies an SRQ. */
+/* The request of the verbs that create or resize a CQ, or modify an SRQ. */
 struct ferry_ring_cmd {
 	/* The virtual address of the queue. */
 	__aligned_u64 memory;

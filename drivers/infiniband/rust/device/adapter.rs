@@ -194,16 +194,17 @@ impl<T: Operations> Adapter<T> {
         }
     }
 
-    /// Returns the operations of a device that has counters of its own.
+    /// Returns the operations of a device that has `hw_counters` apart from those of its ports.
     pub(super) fn device_stats_ops() -> &'static bindings::ib_device_ops {
         ops! {
             alloc_hw_device_stats: Some(Self::alloc_hw_device_stats),
-            // The core calls this unchecked, so it must not depend on what `#[vtable]` has seen.
+            // This is not `optional!`: the core calls it without a check for null, and `#[vtable]`
+            // does not see a method that a macro generates.
             get_hw_stats: Some(Self::get_hw_stats),
         }
     }
 
-    /// Returns the operations of a device whose ports have counters.
+    /// Returns the operations of a device whose ports have `hw_counters`.
     pub(super) fn port_stats_ops() -> &'static bindings::ib_device_ops {
         ops! {
             alloc_hw_port_stats: Some(Self::alloc_hw_port_stats),

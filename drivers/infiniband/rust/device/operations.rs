@@ -47,8 +47,8 @@ use zerocopy::Immutable;
 
 /// A marker that makes a type invariant in the driver's type `T`.
 ///
-/// A subtype of `T` can have other objects and other verbs, or objects that borrow for longer. So
-/// a value that was made for one driver must not be coerced to stand for the other.
+/// `Driver<'long>` is a subtype of `Driver<'short>`, but can have other verbs, or objects that
+/// borrow for longer. So a value that was made for one must not be coerced to stand for the other.
 pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 
 /// The state of one device, and its verbs: `struct ib_device_ops`.
@@ -60,15 +60,15 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 /// Any number of methods may run at once, even on the same object, and some run while the device is
 /// being registered or unregistered. A method that takes `&self` may sleep, unless it says that it
 /// must not. Where a method takes an optional [`User`] (the calling process) or [`Udata`] (the
-/// driver's own part of that process's request and response), `None` means that a kernel client is
-/// calling.
+/// driver's own part of that process's request and response), `None` means that the caller is in
+/// the kernel: a kernel client, the RDMA core or this crate.
 ///
 /// # Kernel clients
 ///
 /// To serve kernel clients, a driver implements [`post_send`](Self::post_send),
 /// [`post_recv`](Self::post_recv), [`poll_cq`](Self::poll_cq),
 /// [`req_notify_cq`](Self::req_notify_cq) and [`get_dma_mr`](Self::get_dma_mr). Processes cannot
-/// reach these, because the core leaves them out of `uverbs_cmd_mask`.
+/// reach these, because the core leaves the data path out of `uverbs_cmd_mask`.
 ///
 /// All of these but `get_dma_mr` are the data path. The data path is called in any context, even
 /// with interrupts off, and must not sleep. Each WR comes with a *token*, which stands for the
@@ -210,9 +210,9 @@ pub trait Operations: Send + Sync + Sized {
 
     /// Returns whether the device still works. This crate calls it twice a second.
     ///
-    /// After the first `false` it is not called again, and every client and process gets
-    /// `IB_EVENT_DEVICE_FATAL`. The driver should have flushed its kernel clients' WRs by the time
-    /// that it stops the device.
+    /// After the first `false` it is not called again, and every kernel client and process gets
+    /// `IB_EVENT_DEVICE_FATAL`. This crate flushes no WRs, and a kernel client may wait for them.
+    /// So the driver must flush them once it has stopped the device.
     fn is_alive(&self) -> bool {
         true
     }
@@ -238,7 +238,7 @@ pub trait Operations: Send + Sync + Sized {
     /// `mtu` is one of InfiniBand's MTUs. The RTNL lock is held during the call.
     fn set_mtu(&self, _mtu: u32) {}
 
-    // Counters.
+    // Statistics.
 
     /// Returns the names of the device's counters, for `hw_counters` and `rdma statistic`.
     #[doc(alias = "alloc_hw_device_stats")]
@@ -430,9 +430,10 @@ pub trait Operations: Send + Sync + Sized {
     /// Moves an MR to `pd`, which may be the PD that it has, and sets its access flags. Its keys
     /// stay.
     ///
-    /// A reregistration that needs other pages, or pages that are pinned for writing, does not get
-    /// here. This crate then registers a new MR, with new keys, and calls [`Self::try_dereg_mr`]
-    /// for the old one. If that fails, the new MR is dropped, and the old one stays.
+    /// A reregistration does not get here if it changes the range, makes an MR writable that was
+    /// created read-only, turns on-demand paging on or off, or sets the PD of an on-demand paging
+    /// MR. This crate then registers a new MR, with new keys, and calls [`Self::try_dereg_mr`] for
+    /// the old one. If that fails, the new MR is dropped, and the old one stays.
     fn rereg_user_mr(&self, _mr: &Self::Mr, _pd: &Self::Pd, _access: AccessFlags) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -456,12 +457,13 @@ pub trait Operations: Send + Sync + Sized {
 
     /// Creates an on-demand paging MR that has no pages yet, and sets `keys`.
     ///
-    /// An implicit MR covers all addresses, and an explicit one may have a length of 0.
+    /// `length` can have any value: an implicit MR covers all addresses, and an explicit one may be
+    /// empty.
     ///
     /// Memory reclaim waits for [`Self::unmap_pages`], which in turn waits for [`Self::map_pages`].
     /// Those two methods may sleep, but neither may allocate with `GFP_KERNEL`, nor wait for a lock
-    /// under which anything allocates that way. Both can be called until the MR is dropped, even
-    /// during and after a successful [`Self::try_dereg_mr`].
+    /// whose holder does. Both can be called until the MR is dropped, even during and after a
+    /// successful [`Self::try_dereg_mr`].
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     fn reg_odp_mr(
         &self,
@@ -641,6 +643,7 @@ pub enum StatsScope {
 pub enum Refused {
     /// A process's `mmap`.
     Mmap,
-    /// The creation of a QP whose type, flags or SRQ the driver does not offer.
+    /// The creation of a QP with creation flags, an indirection table or rings that the process
+    /// offers, of an unknown type, or that needs XRC or SRQs from a driver without them.
     CreateQp,
 }

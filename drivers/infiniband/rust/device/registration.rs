@@ -42,7 +42,7 @@ use kernel::{
     sync::Arc, //
 };
 
-/// The core tracks a QP by a key that has one byte for the number of its port.
+/// The core's resource tracker has only one byte for the number of a QP's port, and warns of more.
 const MAX_PORTS: u32 = 255;
 
 /// The first reference to an `ib_device`.
@@ -310,8 +310,8 @@ impl<'a, T: Operations> Builder<'a, T> {
 
     /// Returns the name of a method of the builder that the driver needs, but has not called.
     ///
-    /// Rust cannot ask whether `T` implements a trait. But a driver that has a feature also reports
-    /// the feature's limits, or implements the feature's methods in [`Operations`].
+    /// Rust cannot ask whether `T` implements a trait. So this takes a driver to have a feature if
+    /// it reports the feature's limits, or implements the feature's methods in [`Operations`].
     fn find_missing_call(&mut self) -> Result<Option<&'static str>> {
         let attr = self.state.driver.query_device(None)?;
         let has_xrc = attr.device_cap_flags.contains(DeviceCapFlag::Xrc);
@@ -369,7 +369,7 @@ impl<'a, T: Operations> Builder<'a, T> {
         }
 
         // The monitor is the periodic job that calls `Operations::is_alive`. It starts before the
-        // registration, during which a client can already be waiting for a device that has died.
+        // registration, during which a kernel client can already be waiting for a dead device.
         let monitor = &self.state.monitor;
         // SAFETY: `raw` points to its state, whose monitor is dropped before its driver.
         unsafe { monitor.job().set_device(raw) };
@@ -424,8 +424,8 @@ impl<T: Operations> Drop for Registration<'_, T> {
         }
         // SAFETY: By the type's invariant, the device is registered.
         unsafe { bindings::ib_unregister_device(self.allocation.0.as_ptr()) };
-        // The monitor has run until here, since a client that is leaving can wait for a dead
-        // device.
+        // The monitor has run until here, so that the driver still notices if its device dies while
+        // a kernel client that is being removed waits for its WRs.
         self.state.monitor.stop();
     }
 }

@@ -18,7 +18,7 @@ fn new_event(
     event
 }
 
-/// Sends an event of a port to all clients and processes. A `port_num` of 0 means the whole device.
+/// Sends an event of a port to all kernel clients and processes. Port 0 means the whole device.
 ///
 /// # Safety
 ///

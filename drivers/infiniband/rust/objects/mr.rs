@@ -2,8 +2,8 @@
 
 //! The allocation of a memory region (MR), and what this crate keeps for one.
 //!
-//! The RDMA core allocates every other kind of object. An MR is the driver's to allocate and to
-//! free.
+//! The RDMA core allocates every other kind of object. It leaves MRs to the driver, so this module
+//! allocates and frees them.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -21,7 +21,7 @@ impl_core_object!(ib_mr, Extra = Option<KBox<Extra>>, Mappings = ());
 pub(crate) struct Extra {
     /// The number of pages that `map_mr_sg` has set for the next fast registration.
     pub(crate) npages: Atomic<usize>,
-    /// The address of the memory in the process. `None` for a dma-buf and for a kernel client's MR.
+    /// The address of the memory in the process. `None` for a dma-buf and for fast registration.
     pub(crate) start: Option<u64>,
     /// The access flags that the MR was registered with, which decided whether its pages were
     /// pinned for writing.

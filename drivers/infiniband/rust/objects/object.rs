@@ -65,8 +65,8 @@ impl From<Mappings> for () {
 
 /// An object whose C part is a `C`, and for which the driver keeps a `D`.
 ///
-/// The core allocates it with `kzalloc`, which aligns a block to the largest power of two that
-/// divides its size. That is at least the alignment of any Rust type of that size.
+/// The core allocates it, unless it is an MR, and is told only its size. But `kzalloc` aligns a
+/// block to the largest power of two that divides its size, which suits any Rust type of that size.
 ///
 /// # Invariants
 ///

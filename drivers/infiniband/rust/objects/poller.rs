@@ -165,6 +165,9 @@ impl Completions<'_> {
     ///
     /// If the post of this WR, or of an earlier WR of its queue, is still running, the client gets
     /// the completion only after that post has returned.
+    ///
+    /// The client does not get the successful completion of an unsignaled WR. A received send whose
+    /// `byte_len` exceeds the receive's buffers reaches the client as `IB_WC_GENERAL_ERR`.
     pub fn push(&mut self, qp: &Ref, wc: &Wc) {
         let pushed = self.try_push(qp, wc);
         if pushed.is_err() && support::may_log() {
@@ -200,7 +203,7 @@ impl Completions<'_> {
         let mut wc = *wc;
         if wc.status == Status::Success {
             // An unsignaled WR need not have a valid `wr_cqe`, which the RDMA core would call
-            // through.
+            // through. So its completion is dropped.
             if !record.signaled {
                 return;
             }

@@ -22,6 +22,7 @@ impl Ref {
     ///
     /// Events are held back until the QP is first modified. Until then the RDMA core may still be
     /// setting the QP up, and its creator may not have stored the QP where the handler expects.
+    /// Held events of the same type are delivered as one.
     pub fn report(&self, event: Event) {
         self.0.report(event as u32);
     }

@@ -64,7 +64,8 @@ impl PortInner {
         self.is_link_up && self.is_netdev_up
     }
 
-    /// Reports whether the port is active to the device's clients, if the device is registered.
+    /// Reports whether the port is active to kernel clients and processes, if the device is
+    /// registered.
     fn dispatch_state(&self) {
         let Some(owner) = &self.owner else {
             return;
@@ -170,6 +171,7 @@ impl Port {
         // INVARIANT: The device is registered until `stop_events` clears the flag.
         inner.is_registered = true;
         // During the registration, the core may have queried the port before it became active.
+        // No event was raised then, so one is raised now.
         if inner.is_active() {
             inner.dispatch_state();
         }

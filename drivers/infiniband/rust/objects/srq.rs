@@ -31,7 +31,7 @@ impl Ref {
     ///
     /// The events of a kernel client's SRQ are held back until the client modifies the SRQ or
     /// creates a QP on it. Until then the client may not have stored the SRQ where its handler
-    /// looks for it.
+    /// looks for it. Held events of the same type are delivered as one.
     pub fn report(&self, event: Event) {
         self.0.report(event as u32);
     }

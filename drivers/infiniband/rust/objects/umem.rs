@@ -284,14 +284,14 @@ impl Umem {
     /// Divides the memory into the largest blocks that suit an MR which starts at `iova`.
     ///
     /// `pgsz_bitmap` has a bit set for each page size that the device supports. Returns `None` if
-    /// none of those sizes will do.
+    /// none of those sizes will do, or if all of them are larger than the CPU's pages.
     #[doc(
         alias = "ib_umem_find_best_pgsz",
         alias = "rdma_umem_for_each_dma_block"
     )]
     pub fn dma_blocks(&mut self, pgsz_bitmap: u64, iova: u64) -> Option<DmaBlocks<'_>> {
-        // `ib_umem_find_best_pgsz` warns if every size is larger than the CPU's pages, and does not
-        // check `iova + length` for overflow. So both cases are refused here.
+        // `ib_umem_num_dma_blocks`, which counts the blocks, does not check `iova + length` for
+        // overflow, so that is checked here.
         let smallest_shift = pgsz_bitmap.trailing_zeros();
         if smallest_shift > PAGE_SIZE.ilog2() || iova.checked_add(self.length()).is_none() {
             return None;

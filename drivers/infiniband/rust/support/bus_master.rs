@@ -49,8 +49,8 @@ impl<'a> BusMaster<'a> {
         // SAFETY: The device is valid.
         unsafe { bindings::pci_clear_master(device) };
 
-        // Read the command register back. The read's PCIe completion also pushes out the device's
-        // earlier writes.
+        // Read `PCI_COMMAND` back. PCIe does not let the response overtake the device's earlier DMA
+        // writes, so those have arrived too when the read returns.
         let mut command = NO_RESPONSE;
         let offset = bindings::PCI_COMMAND as c_int;
         // SAFETY: The device is valid, and `command` is valid for writes.

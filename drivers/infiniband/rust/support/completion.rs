@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion whose wait ends by a timeout, but not by a signal.
+//! A `struct completion` (not a work completion) whose wait ends by a timeout, but not by a signal.
 //!
 //! C header: [`include/linux/completion.h`](srctree/include/linux/completion.h)
 

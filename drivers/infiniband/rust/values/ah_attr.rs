@@ -16,7 +16,8 @@ pub struct AhAttr {
     pub port_num: u32,
     /// The index of the source GID in the port's GID table.
     pub sgid_index: u8,
-    /// On a RoCE port, the MAC address of the next hop, which the RDMA core has resolved.
+    /// On a RoCE port, the MAC address of the next hop. The RDMA core resolves it for a process,
+    /// and a kernel client supplies it.
     pub dmac: [u8; 6],
     /// The hop limit of the GRH or the IP header.
     pub hop_limit: u8,

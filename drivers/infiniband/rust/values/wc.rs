@@ -111,7 +111,7 @@ pub struct Wc {
     pub byte_len: u32,
     /// The sender's immediate data, in the CPU's byte order.
     pub imm_data: Option<u32>,
-    /// The key that the sender has invalidated. It is ignored if there is immediate data.
+    /// The rkey that the sender has invalidated. It is ignored if there is immediate data.
     pub invalidate_rkey: Option<u32>,
     /// The number of the sender's QP.
     pub src_qp: u32,

@@ -130,7 +130,7 @@ pub struct Masked {
 pub struct RegWr<'a, M> {
     /// The MR to register, which [`alloc_mr`](crate::Operations::alloc_mr) has made.
     pub mr: &'a M,
-    /// The key that the MR has from this WR on.
+    /// The lkey and rkey that the MR has from this WR on.
     pub key: u32,
     /// What the MR allows.
     pub access: AccessFlags,
@@ -151,9 +151,9 @@ pub enum Op<'a, M> {
         /// The immediate data, in the CPU's byte order.
         imm_data: Option<u32>,
     },
-    /// A send that also makes its receiver invalidate a key.
+    /// A send that also makes its receiver invalidate an rkey.
     SendWithInv {
-        /// The key that the receiver invalidates.
+        /// The rkey that the receiver invalidates.
         invalidate_rkey: u32,
     },
     /// `IB_WR_RDMA_WRITE` or `IB_WR_RDMA_WRITE_WITH_IMM`.
@@ -204,7 +204,7 @@ pub enum Op<'a, M> {
     RegMr(RegWr<'a, M>),
     /// The invalidation of a local MR.
     LocalInv {
-        /// The key of the MR.
+        /// The rkey of the MR.
         invalidate_rkey: u32,
     },
     /// An opcode that this crate does not know, or that does not suit the QP's transport.
@@ -226,7 +226,8 @@ pub struct SendWr<'a, A, M> {
     pub data: Data<'a>,
     /// Where the WR goes, if it is on a datagram QP and has an AH.
     pub destination: Option<Destination<'a, A>>,
-    /// `IB_SEND_SIGNALED`: the client wants a completion even if the WR succeeds.
+    /// `IB_SEND_SIGNALED`: the client wants a completion even if the WR succeeds. On a QP with
+    /// `SigType::AllWr`, the driver must complete a WR without this flag too.
     pub signaled: bool,
     /// `IB_SEND_FENCE`: the WR must wait for earlier RDMA reads and atomic operations.
     pub fence: bool,

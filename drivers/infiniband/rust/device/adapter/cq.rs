@@ -135,7 +135,8 @@ impl<T: Operations> Adapter<T> {
             // freed, and before the device's state is dropped.
             unsafe { subscription.open(cq, &state.notify_queue) };
             // A new CQ's events are held back until its handlers can safely run. For a process's
-            // CQ, the core sets up all that they use before this verb.
+            // CQ, the core sets up all that they use before this verb, so they can run at once. A
+            // kernel client's CQ waits for `qp::release_events`.
             if is_for_process {
                 subscription.release_events();
             }
@@ -229,7 +230,7 @@ impl<T: Operations> Adapter<T> {
             // SAFETY: The CQ is live. `context` is null or the CQ's own, which outlives it.
             unsafe { Self::ask_to_destroy(cq, context, T::try_destroy_cq) }?;
             // The core calls `pre_destroy_cq` only from `ib_free_cq`. On any other path to here, a
-            // handler may still be polling.
+            // handler may still be polling, so call the function here too. Twice does no harm.
             // SAFETY: The CQ is live.
             unsafe { Self::pre_destroy_cq(cq) };
             // SAFETY: The CQ is live, its handlers have returned, and nothing else uses it.

@@ -59,7 +59,8 @@ fn can_rereg_in_place(extra: &Extra, flags: c_int, access: c_int) -> bool {
     if is_on_demand != was_on_demand {
         return false;
     }
-    // An on-demand paging MR remembers its PD, which it checks prefetches against.
+    // An on-demand paging MR checks prefetches against the PD that it was created in, so it cannot
+    // move to another.
     !is_on_demand || flags & IB_MR_REREG_PD == 0
 }
 

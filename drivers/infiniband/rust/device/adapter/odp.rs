@@ -48,7 +48,7 @@ impl<T: Operations> Adapter<T> {
         let table = state.features.odp_mrs.as_ref().ok_or(EOPNOTSUPP)?;
 
         let extra = Extra::new(Some(start), access);
-        // Huge pages are mapped one small page at a time, so the core need not know of them.
+        // Huge pages are mapped one small page at a time, so the flag for them is cleared.
         let umem_access = access & !IB_ACCESS_HUGETLB;
         let driver_access = AccessFlags::from_c_int(umem_access & !IB_ACCESS_ON_DEMAND);
         let driver = &state.driver;

@@ -47,7 +47,8 @@ impl<T: Operations> Adapter<T> {
             attr.store_link(out);
 
             // The core has sized its tables by `get_port_immutable`, and fills them by the lengths
-            // that it gets here. So a driver must not be able to report larger lengths later.
+            // that it gets here. Larger lengths would overflow the tables, so the first lengths are
+            // reported again, whatever the driver says now.
             // SAFETY: The device is valid, and `port_num` is one of its ports.
             let immutable = unsafe { bindings::ib_port_immutable_read(device, port_num) };
             // SAFETY: The pointer is into the core's `ib_port_data`, which lives as long as the
@@ -222,8 +223,8 @@ impl<T: Operations> Adapter<T> {
     }
 
     /// Does nothing. Without this operation, the core would report the netdev's state as the
-    /// port's. But a port is also down when its device is, so `roce::Port` reports the changes
-    /// itself.
+    /// port's. But a port is also down while the driver reports its link as down, so `roce::Port`
+    /// reports the changes itself.
     pub(super) extern "C" fn report_port_event(
         _device: *mut bindings::ib_device,
         _netdev: *mut bindings::net_device,

@@ -130,7 +130,7 @@ impl<T: Operations> Adapter<T> {
     ) -> c_int {
         // SAFETY: `in_mad` is valid for reads during the call.
         let header = unsafe { &(*in_mad).mad_hdr };
-        // Only a MAD from the network has a completion.
+        // Only a MAD from the network has a work completion, so a null `in_wc` means a local one.
         let is_local_pma_get = in_wc.is_null()
             && u32::from(header.mgmt_class) == bindings::IB_MGMT_CLASS_PERF_MGMT
             && u32::from(header.method) == bindings::IB_MGMT_METHOD_GET;

@@ -77,8 +77,8 @@ impl<T: Operations> Adapter<T> {
         context.extra.set_closing();
     }
 
-    /// Does nothing. Without this operation, the core would not unregister a device whose files are
-    /// open.
+    /// Does nothing. Without this operation, unregistering a device would wait until every process
+    /// has closed it.
     pub(super) extern "C" fn disassociate_ucontext(_context: *mut bindings::ib_ucontext) {}
 
     /// # Safety

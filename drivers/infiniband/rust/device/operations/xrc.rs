@@ -20,7 +20,7 @@ pub trait XrcOperations: SrqOperations {
     /// The driver's part of an XRC domain (XRCD).
     ///
     /// The driver cannot refuse to destroy an XRCD, since the RDMA core would count it as in use
-    /// forever.
+    /// forever. Nor is it asked before a target QP is dropped.
     type Xrcd: Send + Sync;
 
     /// Creates an XRCD.

@@ -6,7 +6,7 @@
 //! each of which has its own MMU notifier and exists only while the device has pages of it.
 //!
 //! Locks nest in this order: `chunks`, the process's address space, a chunk's mutex, `pending`.
-//! Memory reclaim enters at a chunk's mutex.
+//! Memory reclaim calls a chunk's MMU notifier, and so takes the last two.
 //!
 //! A *job* is one fault or one prefetch. The device *has* a page while the page is in the device's
 //! page table.
@@ -263,7 +263,8 @@ impl OdpMr {
         })
     }
 
-    /// Has the work free the chunks without pages. An MMU notifier cannot remove itself.
+    /// Has the work free the chunks without pages, since a chunk's MMU notifier cannot: freeing a
+    /// chunk waits for its notifier.
     fn free_empty_chunks_later(&self) {
         // This closure cannot fail.
         let _ = self.queue_work(|pending| {

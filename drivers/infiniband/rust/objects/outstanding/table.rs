@@ -25,7 +25,7 @@ pub(super) const TOKEN_RECV: u64 = 1 << 24;
 const TOKEN_SERIAL_STEP: u64 = 1 << 25;
 const TOKEN_NONZERO: u64 = 1 << 63;
 
-/// The number of entries in a chunk. A chunk fills one page, so that the table can grow where
+/// The number of entries in a chunk. A chunk has 4 KiB, which is small enough to allocate where
 /// nothing may sleep.
 const CHUNK_ENTRIES: usize = 128;
 
