@@ -5,7 +5,7 @@
 # client and prints the results.
 set -eu
 
-# SRD is EFA's reliable transport. -x picks the GID index, and -F allows a CPU whose frequency varies.
+# -c picks the transport and -x the GID index. -F allows a CPU whose frequency varies.
 send_latency() {
 	ib_send_lat -c SRD -x 0 -F "$@"
 }
@@ -16,7 +16,7 @@ else
 	driver=$(readlink /sys/class/infiniband/efa_0/device/driver)
 	echo "driver: $(basename "$driver")"
 	ibv_devinfo
-	# Wait until the server listens on perftest's TCP port. ferry-rsh is a remote shell.
+	# Wait until the server listens on perftest's TCP port. ferry-rsh runs a command in a guest.
 	ferry-rsh guest0 'until ss -Hltn sport 18515 | grep -q .; do sleep 0.1; done'
 	send_latency guest0
 fi

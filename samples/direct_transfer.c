@@ -42,7 +42,7 @@ enum {
 
 /* Ferry names the guests guest0, guest1 and so on. */
 static const char receiver_host[] = "guest0";
-/* Any free port will do. */
+/* Any free TCP port will do. */
 static const char receiver_tcp_port[] = "18601";
 
 /* What a rank must know of the other in order to connect to it. */

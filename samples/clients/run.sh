@@ -2,21 +2,22 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # run.sh PROTOCOL [STEP]
 #
-# Runs one of the kernel's RDMA clients on guest0, with its server on guest1, and verifies its data:
+# Runs one of the kernel's protocols over RDMA, with its client on guest0 and its server on guest1,
+# and verifies the data:
 #
 #	ferry run --device roce --guests 2 --share samples/clients -- ./run.sh srp
 #
 # guest0 and guest1 are the two QEMU machines that `ferry run` starts. Both run this script, each
-# with its number in FERRY_RANK. --share shows them the host's directory.
+# with its number in FERRY_RANK. --share shows them this directory of the host.
 #
 # With --device roce,rxe or rxe,roce, one of the two guests uses Soft-RoCE.
 #
-# PROTOCOL is nfs, iser, srp or rds. PROTOCOL.sh names the packages that it needs, and defines four
-# steps as functions. With STEP, only that step is run.
+# PROTOCOL is nfs, iser, srp or rds. PROTOCOL.sh names any --package that it needs, and defines four
+# steps as functions. With STEP, only that step is run, on every guest that runs this script.
 #
 #	serve      starts the server
 #	attach     connects the client to the server
-#	transfer   moves $SIZE bytes, and checks them
+#	transfer   moves $SIZE bytes (8M unless --env SIZE=... is given), and checks them
 #	detach     disconnects the client
 set -eu
 

@@ -3,7 +3,7 @@
 # The steps of run.sh for SRP (the SCSI RDMA Protocol), connected through the RDMA CM.
 # run.sh sets $SERVER, and storage.sh has $TARGET_CONFIGFS and the helpers for disks.
 
-# Any free port will do.
+# The RDMA CM's port number for the target. Any free one will do.
 RDMA_CM_PORT=5555
 # The initiator names the target by this arbitrary GUID. By default the target would have the GUID
 # of the server's first device, which the client does not know.
@@ -12,7 +12,7 @@ SERVICE_GUID=0200000000000001
 serve() {
 	modprobe ib_srpt srpt_service_guid=0x$SERVICE_GUID
 
-	# In configfs a target is named by its port's GUID, which is the second half of its first GID.
+	# In configfs a target is named by its RDMA port's GUID: the second half of the first GID.
 	port_guid=$(cut -d: -f5- /sys/class/infiniband/*/ports/1/gids/0)
 	portal_group=$TARGET_CONFIGFS/srpt/$port_guid/tpgt_1
 	mkdir -p "$portal_group"

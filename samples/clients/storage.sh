@@ -35,7 +35,8 @@ write_and_verify() {
 		--thread --output /tmp/fio --filename "$file" "$@"
 }
 
-# Runs write_and_verify on the target's disk. If the disk has gone, fio must not create a plain file.
+# Runs write_and_verify on the target's disk. If the disk has gone, fio must not create a file in
+# its place.
 write_and_verify_disk() {
 	write_and_verify "$(wait_for_disk)" --allow_file_create 0
 }

@@ -5,14 +5,14 @@
  *
  * Load the module on both machines. Write the other machine's GID to the parameter "peer_gid", and
  * the other's "qpn" to "peer_qpn". Then write to "run" on both; that write returns the result.
- * run.sh does all of this. Both sides take the same steps:
+ * samples/kernel/run.sh does all of this. Both sides take the same steps:
  *
  *  1. Fast-register an MR of scattered pages, and send the peer its address and rkey.
  *  2. Read the peer's MR by RDMA and check the data, then overwrite it by RDMA.
  *  3. Tell the peer of that write with an inline send, and wait for the same from the peer.
  *  4. Invalidate the MR, and check what the peer has written to it.
  *
- * SRD keeps no order, so each WR is posted only after the one before has completed.
+ * SRD keeps no order, so each send WR is posted only after the one before has completed.
  */
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
@@ -170,7 +170,7 @@ static int post_send_and_wait(struct client *client, struct ib_send_wr *wr)
 	int err;
 
 	wr->wr_cqe = &client->send_waiter.cqe;
-	/* On EFA, the driver refuses a WR that is not signaled. */
+	/* On EFA, the driver refuses an unsignaled WR, so every WR gets this flag. */
 	wr->send_flags |= IB_SEND_SIGNALED;
 	err = ib_post_send(client->qp, wr, NULL);
 	if (err)
@@ -529,7 +529,7 @@ static void client_free(struct client *client)
 }
 
 /*
- * ib_core calls this function for every RDMA device, and the first EFA is taken. ib_core later
+ * Accepts the first EFA device. ib_core calls this function for every RDMA device, and later
  * calls client_remove() only for a device for which this function has returned 0.
  */
 static int client_add(struct ib_device *device)

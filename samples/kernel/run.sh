@@ -6,7 +6,8 @@
 #
 # Both guests (QEMU machines) run this script, each with its number, 0 or 1, in FERRY_RANK. Each
 # loads the module, tells the module the other guest's GID and QP number, and starts the exchange.
-# ferry-rsh runs a command on the other guest.
+# ferry-rsh runs a command on the other guest. The guests already have the module, which the
+# checkout's top-level Kbuild builds from ferry_client.c.
 set -eu
 
 parameters=/sys/module/ferry_client/parameters

@@ -4,12 +4,12 @@
  * kernel patches its own code, as it does for static keys.
  *
  * Linux patches an instruction by putting an int3 over its first byte, writing the other bytes, and
- * then replacing the int3. QEMU drops its translation of a byte just before it stores that byte, and
- * not after. If another CPU translates the code in between, its translation keeps the int3 for good,
- * and traps when the kernel no longer expects it.
+ * then replacing the int3. QEMU drops its translation of a byte just before it stores that byte,
+ * and not after. If another CPU translates the code in between, the translation keeps the int3 for
+ * good, and traps when the kernel no longer expects it.
  *
- * This module catches such a trap, makes QEMU translate the code again, and resumes it. Hardware never
- * traps on an int3 that is not in memory, so this hides no bug of the kernel's.
+ * This module catches such a trap, makes QEMU translate the code again, and resumes it. Hardware
+ * never traps on an int3 that is not in memory, so this hides no bug of the kernel's.
  */
 
 #include <linux/kdebug.h>
@@ -19,7 +19,10 @@
 #include <asm/special_insns.h>
 #include <asm/text-patching.h>
 
-/* The last byte of the two-byte instruction "int $3", which raises the same trap as int3. */
+/*
+ * The last byte of the two-byte instruction "int $3", which raises the same trap as int3. A trap
+ * after this byte is therefore a real one.
+ */
 #define INT_3_OPERAND 3
 
 static unsigned int repairs;
@@ -32,9 +35,9 @@ static void *last_retried_int3;
 /*
  * Makes QEMU drop its translation of @code, by storing the value that the byte has already.
  *
- * The kernel's text is read-only, so CR0.WP is cleared around the store. write_cr0() refuses to do
- * that. Nothing else runs on this CPU meanwhile, because interrupts are off in the trap handler. The
- * store is atomic, because another CPU may be patching the byte again.
+ * The kernel's text is read-only, so CR0.WP is cleared around the store. That takes assembly, since
+ * write_cr0() keeps the bit set. Nothing else runs on this CPU meanwhile, because interrupts are
+ * off in the trap handler. The store is atomic, because another CPU may be patching the byte again.
  */
 static void force_retranslation(u8 *code)
 {
@@ -62,8 +65,9 @@ static bool may_be_stale(u8 *code)
 	}
 
 	/*
-	 * Memory has an int3, but the next patch may have put it there since the kernel's own handler
-	 * looked. So the instruction is retried once. A real int3 traps again at the same address.
+	 * Memory has an int3, but the next patch may have put it there since the kernel's own
+	 * handler looked. So the instruction is retried once. A real int3 traps again at the same
+	 * address, and is then left to the kernel.
 	 */
 	previous = xchg(&last_retried_int3, code);
 	return previous != code;

@@ -4,7 +4,8 @@
 //!
 //! The module parameter `hole` picks one way to misbehave, which would be a hole in the crate's
 //! safety if it worked. `hostile_client.c` then uses the device as an ordinary kernel client would,
-//! and checks that it sees nothing of the misbehaviour.
+//! and checks that it sees nothing of the misbehaviour. `tools/tests/steps/hostile.sh` loads both
+//! modules on a kernel with KASAN, and tests `LateMemory` with a process in place of the client.
 //!
 //! There is no hardware behind the device: a work request (WR) completes when its CQ is polled. The
 //! crate gives the driver a *token* in place of each WR's `wr_id`, and checks the token of each
@@ -63,8 +64,8 @@ enum Hole {
     EarlyHandlers = 2,
     /// Reports longer GID and P_Key tables after the first query.
     GrowingTables = 3,
-    /// Leaks a `Builder` (a device that is not registered yet) that has a RoCE port, and registers
-    /// another RoCE builder without a port.
+    /// Leaks a `Builder` (a device that is not registered yet) that has a RoCE port, and tries to
+    /// register a RoCE driver without a call of `Builder::roce`.
     ForgottenBuilder = 4,
     /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
@@ -322,7 +323,7 @@ impl rdma::Operations for Hostile {
 
     /// The client also calls this to make [`Hole::EarlyEvents`] report its events.
     fn query_port(&self, _port_num: u32) -> Result<PortAttr> {
-        // The link's attributes are arbitrary.
+        // The port's width, speed and MTU are arbitrary.
         let speed_mbps = 1;
         let mtu = 4096;
         let mut attr = PortAttr::new(PortWidth::X1, PortSpeed::Edr, speed_mbps, mtu);
@@ -458,7 +459,8 @@ impl rdma::Operations for Hostile {
     }
 
     fn req_notify_cq(cq: &Cq, _notify: CqNotify) -> Result<bool> {
-        // The core arms a new CQ before it has set the workqueue that the CQ's handler uses.
+        // The core arms a new CQ before it has set the workqueue that the CQ's handler uses, so the
+        // crate must not let this event through.
         if tries(Hole::EarlyHandlers) {
             cq.notifier.notify();
         }

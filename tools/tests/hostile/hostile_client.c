@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * An ordinary kernel client for the driver in hostile.rs, which misbehaves in the way that its
- * parameter "hole" picks. Loading this module fails unless each work request (WR) completes exactly
- * once, and no handler is called too early. A WR is freed as soon as it completes, so KASAN reports
- * any later use of it.
+ * parameter "hole" picks. tools/tests/steps/hostile.sh gives this module the same "hole". Loading
+ * it fails unless each WR that is due a completion gets exactly one, no other WR gets any, and no
+ * handler is called too early. A WR is freed as soon as it completes, so KASAN reports a later use.
  */
 
 #include <linux/module.h>
@@ -191,7 +191,7 @@ static void test_completions(struct ib_device *device)
 	struct ib_pd *pd = ib_alloc_pd(device, 0);
 	struct ib_cq *qp_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_DIRECT);
 	struct ib_cq *other_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_DIRECT);
-	/* This CQ is only created: the core arms it before the CQ's handler is ready to run. */
+	/* Creating this CQ is a test: the core arms it before the CQ's handler is ready to run. */
 	struct ib_cq *armed_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_WORKQUEUE);
 
 	check_failing_cq(device);
@@ -273,7 +273,10 @@ static void provoke_events(struct queues *queues)
 	EXPECT(ib_query_port(queues->pd->device, PORT_NUM, &port_attr) == 0);
 }
 
-/* The rdma crate must hold each event back until the first use of its object, and lose none. */
+/*
+ * The rdma crate must hold each event back until the first use of its object, and then deliver it.
+ * Held events of the same type arrive as one.
+ */
 static void test_early_events(struct queues *queues)
 {
 	struct ib_recv_wr recv_wr = {};
@@ -287,7 +290,7 @@ static void test_early_events(struct queues *queues)
 		return;
 	EXPECT(event_counts[IB_EVENT_SRQ_ERR] == 1);
 
-	/* The completion of this receive would point to the QP, which has not been used yet. */
+	/* This receive must not complete yet: its completion would point to the unused QP. */
 	recv_wr.wr_cqe = new_cqe();
 	EXPECT(ib_post_srq_recv(queues->srq, &recv_wr, NULL) == 0);
 	EXPECT(ib_poll_cq(queues->cq, 1, &wc) == 0);

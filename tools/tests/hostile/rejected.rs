@@ -2,8 +2,8 @@
 
 //! Safe code that could break the kernel, and that the `rdma` crate's types must therefore reject.
 //!
-//! A test compiles this file. The compiler must give exactly one error for each line that has an
-//! `error:` comment, and the error must contain the text of that comment.
+//! `tools/tests/src/hostile.rs` compiles this file. The compiler must give exactly one error for
+//! each line that has an `error:` comment, and the error must contain the text of that comment.
 
 #![deny(unsafe_code)]
 #![allow(dead_code)]

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The test cases of the module ferry_kverbs_test that run on both EFA and Ferry's RoCE device.
- * `rounds` is the module parameter that sets how often a case repeats itself, or 0 for the default.
+ * `rounds` is the module parameter that lengthens some of the cases, or 0 for their default.
  *
  * `rig` (kverbs.h) is the one set of verbs objects that the cases share: a PD, an MR, an AH, a CQ
  * and two QPs. It also has an array of slots, each of which holds one WR, that WR's data buffer,
@@ -22,8 +22,8 @@
 /* Every UD receive buffer starts with room for a global routing header. */
 #define GRH_SIZE 40
 /*
- * The lowest bit of the generation, the field of an EFA key that changes when an MR is registered
- * again.
+ * The lowest bit of the generation, the field of an lkey or rkey on EFA that changes when an MR is
+ * registered again.
  */
 #define KEY_GENERATION_BIT BIT(EFA_MR_GEN_SHIFT)
 
@@ -143,7 +143,10 @@ static int check_posts_before_rts(void)
 	return move_to_rts(rig.qp[0]);
 }
 
-/* The RoCE device may give a QP a few more SGEs than it has asked for, and EFA gives none. */
+/*
+ * A WR with too many SGEs is refused. On EFA one more than the QP has asked for is too many. The
+ * RoCE device may give a QP a few more, so there the WR has SLOT_SGES.
+ */
 static int check_too_many_sges(void)
 {
 	struct ib_send_wr *send_wr;
@@ -184,7 +187,7 @@ static int check_list_with_bad_wr(void)
 	return 0;
 }
 
-/* Fast-registers slot 1's data for remote reads. First checks that the key must be the MR's. */
+/* Fast-registers slot 1's data for remote reads. First checks that a bad rkey is refused. */
 static int register_slot_on_efa(void)
 {
 	struct ib_reg_wr reg_wr = {
@@ -212,7 +215,7 @@ static int register_slot_on_efa(void)
 	return 0;
 }
 
-/* On EFA, a fast-registered rkey works until it is invalidated, and an lkey's generation counts. */
+/* On EFA, a fast-registered rkey works until it is invalidated, and a wrong generation fails. */
 static int check_keys_on_efa(void)
 {
 	const u32 seed = 99;
@@ -288,7 +291,7 @@ static int check_full_queues(void)
 	return wait_for_slots(0, NUM_SLOTS, TIMEOUT);
 }
 
-/* The driver refuses bad objects and bad WRs, and the device refuses bad keys. */
+/* The driver refuses bad objects and bad WRs, and the EFA device refuses bad lkeys and rkeys. */
 int case_errors(void)
 {
 	CHECK_OK(open_cq(CQ_DIRECT, NUM_SLOTS));
@@ -410,8 +413,9 @@ static int poll_past_stale_cqes(struct ib_qp *qp)
 int case_stale(void)
 {
 	/*
-	 * There are more such rounds than the device has QP numbers, so that old CQEs bear the
-	 * numbers of new QPs.
+	 * If one QP is created after another, the emulated devices repeat a QP number after at most
+	 * 256 QPs (on EFA, with the default max-qp). There are more rounds than that, so that old
+	 * CQEs bear the numbers of new QPs.
 	 */
 	const unsigned int rounds_without_polling = 300;
 	unsigned int num_rounds = max(rounds, rounds_without_polling + 20);

@@ -11,7 +11,7 @@
 #ifndef FERRY_KVERBS_H
 #define FERRY_KVERBS_H
 
-/* KBUILD_MODNAME holds the whole path of a module that has several files. */
+/* Replaces KBUILD_MODNAME, which holds the whole path of a module that has several files. */
 #define TEST_NAME "ferry_kverbs_test"
 #define pr_fmt(fmt) TEST_NAME ": " fmt
 
@@ -38,7 +38,7 @@
 /* send_and_verify() uses only the slots below this index, so a case may use the others. */
 #define FIRST_SPARE_SLOT (2 * MAX_CHAIN)
 
-/* The QPs' max_send_sge and max_recv_sge. Both values are also EFA's limits. */
+/* The QPs' max_send_sge and max_recv_sge. Both are also the emulated EFA's default limits. */
 #define SEND_SGES 2
 #define RECV_SGES 3
 /* A slot has room for more SGEs than any QP takes. */
@@ -133,13 +133,13 @@ struct rig {
 	u8 *memory;
 	dma_addr_t dma_addr;
 	struct wr_slot *slots;
-	/* The next seed that no message has had. */
+	/* The next seed for send_and_verify() and leave_stale_cqes(), which use each seed once. */
 	u32 next_seed;
 	/* Lists of WRs are posted from packed structures, as iSER's are. */
 	bool post_unaligned;
-	/* Each completion wakes this queue. */
+	/* Each expected completion wakes this wait queue. */
 	wait_queue_head_t wait_queue;
-	/* The device has failed or is being removed, so every wait ends with -ECANCELED. */
+	/* The device has failed or is being removed, so wait_for_slots() ends with -ECANCELED. */
 	bool stopping;
 	atomic_long_t num_completions;
 	/*
@@ -150,7 +150,7 @@ struct rig {
 };
 
 extern struct rig rig;
-/* The module parameter that sets how often a case repeats itself. 0 selects the case's default. */
+/* The module parameter that lengthens some of the cases in cases.c. 0 selects their default. */
 extern unsigned int rounds;
 
 static inline bool on_efa(void)
@@ -207,7 +207,10 @@ int post_recvs(struct ib_qp *qp, int first_slot, int count);
 int count_outstanding(int first_slot, int count);
 /* Marks slots as not outstanding, so that a completion for one of them counts as unexpected. */
 void abandon_slots(int first_slot, int count);
-/* Waits until none of the slots is outstanding. The timeout is in jiffies. */
+/*
+ * Waits until none of the slots is outstanding. Fails with -ETIMEDOUT after `timeout` jiffies, and
+ * with -ECANCELED once rig.stopping is set.
+ */
 int wait_for_slots(int first_slot, int count, long timeout);
 /* Waits until a slot holds the message with this seed, without polling the CQ. */
 int wait_for_data(int slot_index, u32 seed);
@@ -215,7 +218,8 @@ int wait_for_data(int slot_index, u32 seed);
 int run_wr(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status);
 /*
  * Sends a list of messages from a reliable QP to itself, and checks that each arrives once. Returns
- * -EIO for a completion with an error, and -EINVAL for wrong data.
+ * -EIO for a completion with an error, -EINVAL for a refused post or wrong data, and the errors of
+ * wait_for_slots().
  */
 int send_and_verify(struct ib_qp *qp, int count);
 

@@ -5,8 +5,9 @@
  *	modprobe ferry_kverbs_test case=NAME [rounds=N]
  *
  * Loading the module fails unless the case passes. The two cases in this file, "key" and "load",
- * are different: they go on until the module or the device is removed, while a script acts on the
- * device. They report through the module's read-only parameters.
+ * are different: they go on until the module or the device is removed, or "load" until the device
+ * fails, while a script in tools/tests/guest acts on the device. They report through the module's
+ * read-only parameters. tools/tests/guest/lib.sh has the functions that load the module.
  *
  * `rig` (kverbs.h) is the one set of verbs objects that the cases share: a PD, an MR, an AH, a CQ
  * and two QPs. It also has an array of slots, each of which holds one WR, that WR's data buffer,
@@ -101,8 +102,8 @@ module_param_cb(result, &result_ops, NULL, 0444);
 MODULE_PARM_DESC(result, "0 if all is well, 1 while load runs, or a negative errno (output)");
 
 /*
- * Publishes a kernel client's keys and the address of its memory. A process then tries to use them,
- * and the memory must stay unchanged.
+ * Publishes a kernel client's lkey and rkey, and the address of its memory. case_access_checks in
+ * tools/tests/guest/faults.sh then has a process try them, and the memory must stay unchanged.
  */
 static int case_key(void)
 {

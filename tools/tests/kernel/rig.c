@@ -75,7 +75,7 @@ static int init_loopback_ah_attr(void)
 	rdma_ah_set_port_num(&rig.ah_attr, PORT_NUM);
 	/* The flow label, the SGID index and the traffic class are 0. */
 	rdma_ah_set_grh(&rig.ah_attr, &dgid, 0, 0, hop_limit, 0);
-	/* ib_core resolves the destination's Ethernet address only for processes. */
+	/* ib_core resolves the destination's MAC address only for processes, so it is set here. */
 	if (!on_efa())
 		err = rdma_read_gid_l2_fields(gid_attr, NULL, rig.ah_attr.roce.dmac);
 	rdma_put_gid_attr(gid_attr);

@@ -33,7 +33,7 @@ static int open_connected_qps(void)
 	return connect_qps();
 }
 
-/* Has the responder fast-register all the rig's memory for remote access, under a new rkey. */
+/* Has the responder fast-register all the rig's memory for remote access, with a new rkey. */
 static int register_memory(void)
 {
 	struct ib_reg_wr reg_wr = {
@@ -250,7 +250,7 @@ int case_query_ah(void)
 	const struct ib_global_route *original = rdma_ah_read_grh(&rig.ah_attr);
 	struct rdma_ah_attr attr;
 
-	/* A field that the query does not write must not pass for 0. */
+	/* Fill attr with ones, so that a field that the query does not write cannot pass for 0. */
 	memset(&attr, 0xff, sizeof(attr));
 	CHECK_OK(rdma_query_ah(rig.ah, &attr));
 	CHECK_EQ(attr.type, RDMA_AH_ATTR_TYPE_ROCE);
@@ -262,7 +262,7 @@ int case_query_ah(void)
 	return 0;
 }
 
-/* A kernel client can register the calling process's memory, as RDS does, but only on demand. */
+/* A kernel client can register the calling process's memory, as RDS does, but only with ODP. */
 int case_user_mr(void)
 {
 	/* An on-demand MR needs no mapping yet, so any address of a process will do. */
