@@ -2,9 +2,10 @@
 #
 # `make help` lists the targets, from the comments that begin with ##.
 #
-# scripts/root makes the toolchain, a Debian root in ~/.cache/ferry, and builds the ferry command with
-# it. That command sets up the guests' root and their kernel, and runs every other compiler in a
-# sandbox. Only `make modules`, `make provider-install RDMA_CORE=...` and build/host/verbs use the
+# scripts/root makes the toolchain, a Debian root file system with the compilers, in ~/.cache/ferry.
+# With the toolchain it builds the ferry command. That command sets up the guests' root file system,
+# or "root", and their kernel. It runs every other compiler with one of those two file systems as
+# its /. Only `make modules`, `make provider-install RDMA_CORE=...` and build/host/verbs use the
 # host's own compilers.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules
@@ -54,8 +55,10 @@ build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefil
 build/tests/verbs: $(TEST_OBJECTS) | parts
 	@$(GUEST_TOOLS) gcc -o $@ $^ $(GUEST_LIBS)
 
-# The tests' verbs program for scripts/efa-report, built by the host's compiler, and for the arm64
-# guests. Neither has libferry, or runs a test that calls it, so its functions are declared weak.
+# Two more builds of the program in tools/tests/verbs. build/host/verbs is for scripts/efa-report,
+# and is built by the host's compiler. build/arm64/verbs is for the arm64 guests, whose root
+# tools/tests/arm64/prepare has unpacked in build/arm64/root. Neither build has libferry, or runs a
+# test that calls it, so libferry's functions are declared weak.
 build/arm64/verbs: CC := $(TOOLCHAIN) clang --target=aarch64-linux-gnu --sysroot=build/arm64/root -fuse-ld=lld -w
 build/host/verbs build/arm64/verbs: $(wildcard tools/tests/verbs/*.[ch])
 	@mkdir -p $(@D)
@@ -70,7 +73,7 @@ build/bench/verbs: $(wildcard tools/bench/guest/*.[ch]) | parts
 	@mkdir -p $(@D)
 	@$(GUEST_TOOLS) gcc $(GUEST_CFLAGS) -o $@ $(filter %.c,$^) $(GUEST_LIBS)
 
-# Some tests run the toolchain's programs, such as bubblewrap, through the link build/tests/toolchain.
+# tools/tests/bwrap runs the toolchain's bubblewrap through the symbolic link build/tests/toolchain.
 test-programs: all build/tests/verbs $(MPI_TESTS)
 	@ln -sfn "$$(build/ferry path toolchain)" build/tests/toolchain
 	@$(CARGO) build --locked --release --quiet --package ferry-tests
@@ -78,8 +81,9 @@ test-programs: all build/tests/verbs $(MPI_TESTS)
 demo: all ## Boot two guests and measure SRD latency between them
 	@build/ferry run --guests 2 --timeout 300 --share samples -- sh demo.sh
 
-# With a kernel source that does not exist, a test that asks for --kernel fast or debug fails, even if
-# the cache has that kernel. This keeps the build of a kernel out of `make quick` and `make test`.
+# With a kernel source that does not exist, a test that asks for --kernel fast or debug fails, even
+# if the cache has that kernel. This keeps the build of a kernel out of `make quick` and
+# `make test`.
 NO_KERNEL := FERRY_KERNEL_SOURCE=/dev/null/this-test-belongs-in-make-test-debug
 
 quick: test-programs ## Run the host's tests and a few boots on both devices; for before a commit
@@ -127,7 +131,8 @@ lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 fmt: build/ferry ## Format the Rust and C sources
 	@scripts/lint --fix
 
-# The bundle as a directory, which the targets bundle, install and deb pack or copy.
+# The bundle, a ready-built copy of Ferry, as a directory. The targets bundle, install and deb pack
+# or copy that directory.
 bundle-files: parts
 	@rm -rf $(BUNDLE)
 	@build/ferry bundle $(BUNDLE)
@@ -144,7 +149,7 @@ bundle: bundle-files ## Make build/ferry-VERSION-x86_64.tar.zst, which runs on a
 	@cd build && sha256sum $(notdir $(BUNDLE)).tar.zst >../$(BUNDLE).tar.zst.sha256
 	@echo "ferry: built $(BUNDLE).tar.zst" >&2
 
-# Under sudo nothing is built, since that would set up a second cache for root.
+# Under sudo nothing is built, since that would set up a second cache for the superuser.
 install: $(if $(SUDO_USER),,bundle-files) ## Install the ferry command under DESTDIR and PREFIX
 	@scripts/install install
 

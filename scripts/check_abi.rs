@@ -2,8 +2,9 @@
 
 //! Fails to compile unless `include/uapi/rdma/ferry-abi.h` agrees with [`ferry_abi::roce::user`].
 //!
-//! Both `ferry.ko` and `libferry` are built with this file, which adds no code to either. Their
-//! builds run bindgen on the header, and put the path of its output in `FERRY_ABI_BINDINGS`.
+//! Both the out-of-tree `ferry.ko` and `libferry` are built with this file, which adds no code to
+//! either. `Kbuild` and `tools/provider/build.rs` run bindgen on the header, and put the path of
+//! its output in `FERRY_ABI_BINDINGS`.
 
 use core::mem::{align_of, offset_of, size_of};
 use ferry_abi::roce::{self, io::AddressVector, user};

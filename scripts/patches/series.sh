@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh disable=SC2016,SC2154 # ./make defines the functions and the author.
 #
-# The patches that add Ferry to the kernel's source, and their messages. ./make sources this file.
-# `start_from FILE...` names the kernel's files that the patches change, `add PATH...` copies files
-# from the checkout, `insert FILE PATTERN TEXT` puts TEXT before the first line of the kernel's FILE
-# that matches PATTERN, and `commit SUBJECT` ends a patch.
+# The patches that add Ferry to the kernel's source, and their messages. scripts/patches/make
+# sources this file. `start_from FILE...` names the kernel's files that the patches change,
+# `add PATH...` copies files from the checkout, `insert FILE PATTERN TEXT` puts TEXT before the
+# first line of the kernel's FILE that matches PATTERN, and `commit SUBJECT` ends a patch.
 #
 # A crate's root module names all of its modules, so a crate cannot be compiled until it is whole.
 # The rdma crate and the driver therefore each come layer by layer, from the lowest, and the last

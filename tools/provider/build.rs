@@ -126,7 +126,7 @@ fn stage_headers(rdma_core: &Path, release: Release, dir: &Path) -> Result {
         ("util", "util"),
     ];
 
-    // The directory exists only if the script has run before.
+    // The directory exists only if the script has run before, so an error is ignored.
     let _ = fs::remove_dir_all(dir);
     fs::create_dir_all(dir.join("infiniband"))?;
     for (link, target) in LINKS {
@@ -145,7 +145,8 @@ fn stage_headers(rdma_core: &Path, release: Release, dir: &Path) -> Result {
     );
     fs::write(dir.join("config.h"), config)?;
 
-    // rdma-core generates the macros behind its command structures from the kernel's header.
+    // rdma-core's build generates the macros behind its uverbs command structures from the kernel's
+    // header, so its generator is run here too.
     fs::create_dir(dir.join("kernel-abi"))?;
     run(Command::new("python3")
         .arg(rdma_core.join("buildlib/make_abi_structs.py"))

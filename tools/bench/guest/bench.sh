@@ -3,10 +3,10 @@
 #
 # Usage: bench.sh PART RUNS
 #
-# The guests' side of `make bench`. It calls the function part_PART, which takes RUNS samples of
-# each of its figures and prints each as a line "FIGURE VALUE". A "figure" is a quantity that is
-# measured, such as a latency. Only guest0, whose FERRY_RANK is 0, runs the part. It starts what it
-# needs on the other guests through ferry-rsh, a remote shell.
+# The guests' side of `make bench`. It calls the function part_PART, which usually takes RUNS
+# samples of each of its figures and prints each as a line "FIGURE VALUE". A "figure" is a quantity
+# that is measured, such as a latency. Only guest0, whose FERRY_RANK is 0, runs the part. It starts
+# what it needs on the other guests through ferry-rsh, a remote shell.
 set -eu -o pipefail
 part=$1
 run_count=$2
@@ -101,7 +101,8 @@ bandwidth() {
 
 # The slower a device is, the fewer iterations each of the following parts gives it.
 
-# This part and part_bandwidth serve the slower cases: rxe, siw, and RoCE v2 packets.
+# This part is for rxe and siw. part_bandwidth is for rxe, and for Ferry's RoCE device when it sends
+# real packets (`ferry run --link packets`).
 part_small_messages() {
 	repeat small_messages 10000
 }
@@ -113,13 +114,14 @@ part_bandwidth() {
 	esac
 }
 
-# For Ferry's own devices. The figures whose names end in /far are for uncached data.
+# For Ferry's own devices. The figures whose names end in /far are for data that is not in the CPU's
+# cache.
 part_transfers() {
 	for _ in $(seq "$run_count"); do
 		small_messages 500000
 		bandwidth '' --iters 10000
-		# Each QP has its own buffer. With one WR at a time the QPs take turns, so the data is
-		# never in the CPU's cache.
+		# Each QP has its own buffer. With one WR at a time the QPs take turns, so the data
+		# is never in the CPU's cache.
 		bandwidth /far --qp 128 --tx-depth 1 --iters 200
 	done
 }
@@ -128,7 +130,8 @@ part_transfers() {
 # emulated device. By default the device polls the queues instead.
 part_trapped_doorbells() {
 	for _ in $(seq "$run_count"); do
-		# On EFA every post traps. On RoCE only a post to an empty queue does.
+		# On EFA every post traps, so EFA gets fewer writes. On RoCE only a post to an empty
+		# queue traps.
 		case $device in
 		efa*) small_messages 20000 ;;
 		*) small_messages 500000 ;;
@@ -155,8 +158,8 @@ rebind() {
 }
 
 # Compares ferry.ko with efa, the kernel's C driver. Each driver has one of the guest's two NICs,
-# and they are measured alternately, so that any load on the host slows both alike. Between runs
-# they swap NICs.
+# and they are measured alternately, so that any load on the host slows both alike. In each of the
+# RUNS rounds they swap NICs.
 part_control() {
 	local nic_paths=(/sys/bus/pci/drivers/efa/0*)
 	local nics=("${nic_paths[@]##*/}")
@@ -164,7 +167,7 @@ part_control() {
 	local workloads=()
 	local workload index ib_device
 
-	# The times vary much, so each run takes three samples of each workload of control.c. The
+	# The times vary much, so each round takes three samples of each workload of control.c. The
 	# workload "bytes" measures memory, and needs only one.
 	for workload in pd cq qp ah context mr4k mr2m mr1g; do
 		workloads+=("$workload" "$workload" "$workload")
@@ -191,16 +194,18 @@ part_neighbours() {
 	repeat $verbs neighbours
 }
 
-# Measures two guests while every guest holds QPs, which the device has to poll.
+# Measures transfers between guest0 and guest1, while every guest but guest0 holds idle QPs, which
+# the device has to poll.
 part_many_guests() {
 	local rank
 	for rank in $(seq $((FERRY_GUESTS - 1))); do
-		# This waits for the line "ready". sleep keeps the program's input open, and so its QPs.
+		# This waits for the line "ready". sleep keeps the program's input open, and so its
+		# QPs.
 		read -r < <(ferry-rsh "guest$rank" "sleep inf | $shared_verbs hold 10" </dev/null)
 	done
 	repeat small_messages 500000
-	# Once `verbs hold` has printed "ready", the host measures the CPU time and memory of the
-	# idle run.
+	# Once `verbs hold` has printed "ready", tools/bench/src/idle.rs measures the CPU time and
+	# memory of the idle run on the host.
 	$verbs hold 10
 }
 
@@ -214,7 +219,8 @@ part_odp() {
 	repeat $verbs odp
 }
 
-# Holds 100 idle QPs, while the host measures the device's CPU time and memory.
+# Holds 100 idle QPs, while tools/bench/src/idle.rs measures the CPU time and memory of the host's
+# process that emulates the device.
 part_idle() {
 	$verbs hold 100
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /*
- * Measures the control path: the time to create and destroy each kind of object, the kernel's memory
- * for QPs and MRs, and how both grow with the number of objects. A "cycle" creates one object and
- * destroys it again.
+ * Measures the control path: the time to create and destroy each kind of object, the kernel's
+ * memory for QPs and MRs, and how both grow with the number of objects. A "cycle" creates one
+ * object and destroys it again.
  */
 #include "bench.h"
 
@@ -59,7 +59,7 @@ static void cycle_qp(const struct worker *)
 	CHECK_ZERO(ibv_destroy_qp(qp));
 }
 
-/* Each thread has its own GID, so that the driver cannot reuse another thread's AH. */
+/* Each thread has its own destination GID, so that the driver cannot reuse another thread's AH. */
 static void cycle_ah(const struct worker *worker)
 {
 	/* The GID is the link-local address fe80::N, where N is the worker's index plus 1. */
@@ -113,7 +113,10 @@ static void *run_worker(void *argument)
 {
 	const struct worker *worker = argument;
 
-	/* In a first cycle QEMU translates the guest's code, and the host maps the memory it touches. */
+	/*
+	 * In a first cycle QEMU translates the guest's code, and the host maps the memory that the
+	 * code touches. So one cycle runs before the clock starts.
+	 */
 	worker->workload->cycle(worker);
 	pthread_barrier_wait(&barrier);
 

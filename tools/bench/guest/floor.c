@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /*
- * Measures the lowest latency that two guests can have, with no RDMA device between them. They pass a
- * counter back and forth in a page of memory that `ferry run --shared-page` maps into both.
+ * Measures the lowest latency that two guests can have, with no RDMA device between them. They pass
+ * a counter back and forth in a page of memory that `ferry run --shared-page` maps into both.
  */
 #include "bench.h"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-/* Measures how much of the kernel's memory an object takes, by the fall in the guest's free pages. */
+/* Measures the kernel's memory for a verbs object, by the fall in the guest's free pages. */
 #include "bench.h"
 
 #include <glob.h>
@@ -38,7 +38,7 @@ static void shrink_slab_caches(void)
 	globfree(&paths);
 }
 
-/* Returns the bytes that are free or are this process's own. The sum falls by what the kernel takes. */
+/* Returns the bytes that are free or are this process's. The sum falls by what the kernel takes. */
 static long bytes_not_in_kernel(void)
 {
 	long free_pages;
@@ -56,7 +56,10 @@ double kernel_bytes_per_object(void (*create_object)(void), int count)
 {
 	long before;
 
-	/* Shrinking one cache frees objects of others, whose pages only the next shrinking returns. */
+	/*
+	 * Shrinking one slab cache frees objects of others, whose pages only the next shrinking
+	 * returns. So the caches are shrunk here, and again in bytes_not_in_kernel().
+	 */
 	shrink_slab_caches();
 	/* These objects fill the gaps that earlier ones have left in partly used slabs. */
 	for (int i = 0; i < count / 2; i++)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /*
- * Measures whether busy NICs slow down the other NICs of the same emulator process. One guest has four
- * EFAs. The latency of small sends from the first to the second is measured twice: alone, and beside a
- * steady stream of large RDMA writes from the third to the fourth.
+ * Measures whether busy NICs slow down the other NICs of the same emulator process. One guest has
+ * four EFAs. The latency of small sends from the first to the second is measured twice: alone, and
+ * beside a steady stream of large RDMA writes from the third to the fourth.
  */
 #include "bench.h"
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define BUFFER_LENGTH (256 * MIB)
-/* The GID of the interface's IPv4 address. */
+/* The index of the GID that holds the interface's IPv4 address. */
 #define GID_INDEX 1
 
 enum registration {

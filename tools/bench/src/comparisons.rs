@@ -3,10 +3,10 @@
 //! The rows of the results: which figures are compared, and the target for each ratio.
 //!
 //! A *figure* is a quantity that is measured, such as a latency. Its full name is
-//! `MEASUREMENT/FIGURE`, such as `transfer/efa/auto/latency`, and `measurements.rs` lists the
-//! measurements. A target is for the ratio of Ferry's figure to a reference, so `AtMost(0.1)` means
-//! at most a tenth of the reference. The targets are goals that the project has set itself. A row
-//! is left out if one of its figures has not been measured.
+//! `MEASUREMENT/FIGURE`, such as `transfer/efa/auto/latency`, and `tools/bench/src/measurements.rs`
+//! lists the measurements. A target is for the ratio of Ferry's figure to a reference, so
+//! `AtMost(0.1)` means at most a tenth of the reference. The targets are goals that the project has
+//! set itself. A row is left out if one of its figures has not been measured.
 
 use crate::{
     figure::{
@@ -22,17 +22,18 @@ use crate::{
 const COST_AT_SCALE: Target = AtMost(1.3);
 /// `COST_AT_SCALE` as a target for a rate: 1 / 1.3.
 const RATE_AT_SCALE: Target = AtLeast(0.77);
-/// The limits for the process of an idle device.
+/// The limits for the host's process that emulates the NICs, while the guests are idle.
 const IDLE_CPU_PERCENT: f64 = 2.0;
 const IDLE_MEMORY_MIB: f64 = 50.0;
 /// The limit for the time from unpacking the archive of a ready-built Ferry to the end of
 /// `samples/demo.sh`.
 const FIRST_USE_SECONDS: f64 = 60.0;
-/// Sends beside a busy NIC have a target only on a host with three cores: one for the guest's CPU,
-/// one for the device's polling, and one for the device's copying.
+/// Sends beside a busy NIC have a target only on a host with at least three cores: one for the
+/// guest's CPU, one for the device's polling, and one for the device's copying.
 const CORES_FOR_NEIGHBOURS: usize = 3;
 
-/// An emulated device, and the targets for its small messages against the kernel's software devices.
+/// An emulated device, and the targets for its small messages against the kernel's software
+/// devices.
 struct Device {
     /// The device's name in the names of measurements.
     name: &'static str,
@@ -170,7 +171,8 @@ impl Table<'_> {
         compare("1 MiB read", "MiB/s", "read", AtLeast(0.8));
     }
 
-    /// Adds the latency of two NICs while two other NICs of the same process are busy.
+    /// Adds the latency of two NICs while two other NICs, which the same process emulates, are
+    /// busy.
     fn neighbours(&mut self) {
         let target = if host::cores() < CORES_FOR_NEIGHBOURS {
             Target::None
@@ -182,8 +184,8 @@ impl Table<'_> {
         self.add(work, "µs", "neighbours/beside", alone, target);
     }
 
-    /// Adds what only the RoCE device has: RoCE v2 packets over the guests' Ethernet, the kernel's
-    /// clients and on-demand paging.
+    /// Adds what is measured only on the RoCE device: RoCE v2 packets over the guests' Ethernet,
+    /// NVMe-oF and on-demand paging.
     fn roce(&mut self) {
         for operation in ["write", "read"] {
             let work = format!("RC 1 MiB {operation} over packets");
@@ -214,7 +216,8 @@ impl Table<'_> {
         }
     }
 
-    /// Adds the cost of objects under `ferry.ko`, against the kernel's C driver on the same device.
+    /// Adds the cost of verbs objects with `ferry.ko` as the driver, against the kernel's C driver
+    /// on the same emulated EFA.
     fn control_path(&mut self) {
         // The name of each workload in `tools/bench/guest/control.c`, and its text in the table.
         const OBJECTS: [(&str, &str); 8] = [
@@ -234,7 +237,8 @@ impl Table<'_> {
         };
         // `control.c` ends the name of each time in the number of threads: `/1` or `/8`.
         for (figure, object) in OBJECTS {
-            // The time for a 1 GiB MR goes to pinning its pages, which is the same for both drivers.
+            // The time for a 1 GiB MR goes to pinning its pages, which is the same for both
+            // drivers. So its target is only to be no slower.
             let target = AtMost(if figure == "mr1g" { 1.0 } else { 0.7 });
             let work = format!("Make and destroy: {object}");
             compare(&work, "µs", &format!("{figure}/1"), target);

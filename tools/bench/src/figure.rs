@@ -39,7 +39,8 @@ impl Figure {
         }
     }
 
-    /// Returns the ratio of two figures. Its range covers every ratio of values in their two ranges.
+    /// Returns the ratio of two figures. Its range covers every ratio of values in their two
+    /// ranges.
     pub(crate) fn divided_by(self, divisor: Self) -> Self {
         Self {
             low: self.low / divisor.high,

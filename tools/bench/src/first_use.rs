@@ -99,7 +99,7 @@ fn stdout_of(command: &mut Command) -> Result<String> {
 }
 
 /// Measures the seconds from unpacking the bundle's archive to the end of the demo, with an empty
-/// cache and without KVM.
+/// `FERRY_CACHE` and without KVM.
 pub(crate) fn archive_to_demo(recorder: &mut Recorder<'_>) -> Result<()> {
     stdout_of(Command::new("make").arg("bundle"))?;
     for _ in 0..RUNS {
@@ -117,7 +117,7 @@ pub(crate) fn archive_to_demo(recorder: &mut Recorder<'_>) -> Result<()> {
         // `--share` mounts the host's directory `samples` in the guests.
         demo.args(["--share", "samples", "--", "sh", "demo.sh"]);
         let printed = stdout_of(&mut demo)?;
-        // This is a column heading of perftest's latency results.
+        // `t_typical` is a column heading of perftest's latency results.
         ensure!(printed.contains("t_typical"), "the demo printed no latency");
 
         recorder.record("demo", start.elapsed().as_secs_f64());

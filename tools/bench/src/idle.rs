@@ -51,16 +51,16 @@ fn cpu_time(process: &Process) -> Result<Duration> {
     Ok(total)
 }
 
-/// Returns the resident memory of `process` in MiB, without shared memory. So the guests' memory and
-/// the BARs, which the device's process maps, do not count.
+/// Returns the resident memory of `process` in MiB, without shared memory. So the guests' memory
+/// and the BARs, which the device's process maps, do not count.
 fn private_memory_mib(process: &Process) -> Result<f64> {
     let status = process.status()?;
     let kib = status.rssanon.unwrap_or(0) + status.rssfile.unwrap_or(0);
     Ok(kib as f64 / KIB_PER_MIB)
 }
 
-/// Returns the memory of all `processes` in MiB. It adds their proportional set sizes, so a page that
-/// several of them share counts once.
+/// Returns the memory of all `processes` in MiB. It adds their proportional set sizes, so a page
+/// that several of them share counts once.
 fn total_memory_mib(processes: &[Process]) -> Result<f64> {
     let mut bytes = 0;
     for process in processes {
@@ -101,7 +101,8 @@ pub(crate) fn measure(options: &str, part: &str, recorder: &mut Recorder<'_>) ->
     record_until_ready(&mut output, recorder)?;
 
     let processes = descendants(&Process::new(run.id().try_into()?)?)?;
-    // `ferry run` starts the device's process before any other.
+    // `ferry run` starts the device's process before any other, so that process comes first in the
+    // list.
     let device = processes.first().context("the run has no device")?;
     let guest_count = processes.iter().filter(|process| is_qemu(process)).count();
     for _ in 0..RUNS {

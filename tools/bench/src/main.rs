@@ -2,9 +2,10 @@
 
 //! `ferry-bench [WORD...]`, which `make bench` runs from the top of the checkout.
 //!
-//! It takes the measurements whose names contain one of the words, or all of them (`measurements`).
-//! It then compares each of Ferry's figures, such as a latency or a rate, with a reference and a
-//! target (`comparisons`), and writes a table, JSON and a plot to `build/bench`.
+//! It takes the measurements whose names contain one of the words, or all of them, in the module
+//! `measurements`. It then compares each of Ferry's figures, such as a latency or a rate, with a
+//! reference and a target, in the module `comparisons`, and writes a table, JSON and a plot to
+//! `build/bench`.
 
 mod comparisons;
 mod figure;

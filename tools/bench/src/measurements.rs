@@ -14,7 +14,8 @@ use std::{env, path::Path};
 const DEVICES: [&str; 2] = ["efa", "roce"];
 /// Raises the device's limit on QPs for the measurements that create thousands.
 const MANY_QPS: &str = "--set max-qp=4096";
-/// Lets the measurement of AHs give each thread a GID of its own, which belongs to no guest.
+/// Lets an AH have a destination GID that belongs to no guest. `tools/bench/guest/control.c` gives
+/// each thread such a GID.
 const ANY_GID: &str = "--set check-ah-gid=off";
 
 /// Takes the measurement `name`: a `ferry run` with `options`, whose guests run `part` of
@@ -34,7 +35,8 @@ fn transfers(samples: &mut Samples) {
     let options = "--guests 2 --shared-page";
     in_guests(samples, "transfer/floor", options, "floor");
 
-    // memcpy is measured before, between and after the devices.
+    // memcpy is measured before, between and after the devices, so that its samples cover the same
+    // stretch of time as theirs.
     for device in DEVICES {
         samples.measure("transfer/memcpy", host::memcpy);
         // With the default `--doorbell auto`, the device polls its queues. With `trap`, QEMU traps
@@ -50,7 +52,7 @@ fn transfers(samples: &mut Samples) {
     in_guests(samples, "neighbours", "--nics 4", "neighbours");
 }
 
-/// Measures what only the RoCE device has: packets, the kernel's clients and on-demand paging.
+/// Takes the measurements that are only for the RoCE device: packets, NVMe-oF and on-demand paging.
 fn roce(samples: &mut Samples) {
     let on_rxe = "--guests 2 --device rxe";
     let on_roce = "--guests 2 --device roce";
@@ -65,10 +67,11 @@ fn roce(samples: &mut Samples) {
     in_guests(samples, "provider", "--device roce --memory 2G", "odp");
 }
 
-/// Measures the cost of creating and destroying objects, under `ferry.ko` and under the C driver.
+/// Measures the cost of creating and destroying objects, with `ferry.ko` and with the kernel's C
+/// driver.
 fn control_path(samples: &mut Samples) {
-    // The guest starts with both NICs under the C driver, and `bench.sh` then rebinds one. The
-    // largest MR has 1 GiB.
+    // The guest starts with both NICs bound to the C driver, and `bench.sh` then binds one to
+    // `ferry.ko`. The guest's memory must hold the largest MR, of 1 GiB.
     let options = format!("--driver efa --nics 2 --memory 3G {MANY_QPS} {ANY_GID}");
     in_guests(samples, "control", &options, "control");
 }

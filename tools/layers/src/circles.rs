@@ -2,8 +2,8 @@
 
 //! Finds sibling modules that import each other in a circle.
 //!
-//! A module counts together with its descendants: if `a::x` uses `b::y`, then `a` uses `b`. A module
-//! and its own descendants may use each other.
+//! A module counts together with its descendants: if `a::x` uses `b::y`, then `a` uses `b`. A
+//! module and its own descendants may use each other.
 
 use crate::imports::Import;
 use petgraph::{algo::tarjan_scc, graphmap::DiGraphMap};

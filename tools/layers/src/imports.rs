@@ -92,7 +92,7 @@ fn resolve(
                 Lookup::Found(item) => return Some(item),
                 Lookup::OtherCrate => return None,
                 // A first segment that is neither a child nor imported is another crate's name, or
-                // an item of `from` itself.
+                // an item of `from` itself. Neither is an import of another module.
                 Lookup::Unknown if index == 0 => return None,
                 Lookup::Unknown => return Some(Target::ItemIn(module)),
             },

@@ -140,15 +140,16 @@ fn child_file(checkout: &Path, parent_file: &Path, name: &str) -> Result<PathBuf
 
 /// Reads every crate in the `folders` of `checkout`.
 ///
-/// A file is the root of a crate if no other file declares it as a module. So a new crate is checked
-/// without being listed anywhere.
+/// A file is the root of a crate if no other file declares it as a module. So a new crate is
+/// checked without being listed anywhere.
 pub(crate) fn load_crates(checkout: &Path, folders: &[&str]) -> Result<Vec<Crate>> {
     let mut candidates = Vec::new();
     for folder in folders {
         let entries = WalkDir::new(checkout.join(folder))
             .sort_by_file_name()
             .into_iter()
-            // cargo writes there if it is run by hand.
+            // cargo writes generated source into `target` if it is run by hand, so that folder is
+            // skipped.
             .filter_entry(|entry| entry.file_name() != "target");
         for entry in entries {
             let file = entry?.into_path();

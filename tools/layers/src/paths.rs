@@ -77,7 +77,8 @@ fn parse_plain_path<'a>(mut tokens: &'a [TokenTree], paths: &mut Vec<RustPath>) 
     tokens
 }
 
-/// Adds the paths of the `use` tree that `tokens` start with, and returns the tokens that follow it.
+/// Adds the paths of the `use` tree that `tokens` start with, and returns the tokens that follow
+/// it.
 ///
 /// `prefix` holds the segments that have come before the tree.
 fn parse_use_tree<'a>(

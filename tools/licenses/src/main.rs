@@ -4,8 +4,8 @@
 //! depends on.
 //!
 //! - `ferry-licenses check`, part of `make lint`, fails if a crate's licence is not allowed.
-//! - `ferry-licenses notices DIR`, part of `make bundle`, writes the licence texts of the crates that
-//!   are linked into `ferry` and `libferry`.
+//! - `ferry-licenses notices DIR`, part of `make bundle`, writes the licence texts of the crates
+//!   that are linked into `ferry` and `libferry`.
 //!
 //! A *bundle* is a ready-built copy of Ferry, for distribution.
 

@@ -76,7 +76,8 @@ fn linked_crates(metadata: &Metadata) -> Result<Vec<&Package>> {
     Ok(crates)
 }
 
-/// Copies the notices at the top of `package`'s source into `destination`, and returns their number.
+/// Copies the notices at the top of `package`'s source into `destination`, and returns their
+/// number.
 fn copy_own_notices(package: &Package, destination: &Path) -> Result<usize> {
     let mut count = 0;
     for entry in fs::read_dir(package.manifest_path.with_file_name(""))? {

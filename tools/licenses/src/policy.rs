@@ -2,8 +2,8 @@
 
 //! The licences under which Ferry accepts a Rust dependency.
 //!
-//! The `ferry` program is linked statically and distributed under BSD-2-Clause, so no dependency may
-//! put the whole program under its own terms. That excludes the GPL and the LGPL.
+//! The `ferry` program is linked statically and distributed under BSD-2-Clause, so no dependency
+//! may put the whole program under its own terms. That excludes the GPL and the LGPL.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use spdx::{Expression, LicenseReq, ParseMode};
@@ -17,8 +17,8 @@ const ALLOWED: &[&str] = &[
     "BSL-1.0",
     "ISC",
     "MIT",
-    // The MPL binds only the crate's own files. Ferry does not change them, and Ferry's binary
-    // release tells where the crate's source is.
+    // The MPL binds only the crate's own files. Ferry does not change them, and the `crates.txt`
+    // that `ferry-licenses notices` writes tells where the crate's source is.
     "MPL-2.0",
     "Unicode-3.0",
     "Unlicense",

@@ -25,7 +25,7 @@ pub(crate) struct Context {
 pub(crate) struct DeviceInfo {
     /// The first page of the context's user access region (UAR), with the doorbell and the clock.
     pub(crate) uar: Mapping,
-    /// The device's attributes, as they were when it was opened.
+    /// The device's attributes, as they were when the context was opened.
     pub(crate) attr: c::ibv_device_attr,
     pub(crate) max_inline_data: u32,
 }
@@ -108,8 +108,9 @@ pub(crate) fn ensure_within(size: u32, limit: c_int) -> Result {
 ///
 /// # Safety
 ///
-/// `context` must be connected to the kernel, `input` must be null or readable, and `attr` must be
-/// valid for writing `attr_size` bytes.
+/// `context` must be open, or far enough into its opening that the kernel has its user context:
+/// `read_device_info` calls this before the `Context` is complete. `input` must be null or
+/// readable, and `attr` must be valid for writing `attr_size` bytes.
 pub(crate) unsafe extern "C" fn query_device_ex(
     context: *mut c::ibv_context,
     input: *const c::ibv_query_device_ex_input,
@@ -132,7 +133,8 @@ pub(crate) unsafe extern "C" fn query_device_ex(
         let sub_minor = fw_ver as u16;
         // SAFETY: `ibv_cmd_query_device_any` has checked that `attr_size` covers `orig_attr`.
         let fw_ver_text = unsafe { &mut (*attr).orig_attr.fw_ver };
-        // libibverbs has zeroed the field, and the text is too short to reach its last byte.
+        // `write!` adds no terminating NUL. The string has one all the same, because libibverbs has
+        // zeroed the field, and the text is too short to fill it.
         let _ = write!(fw_ver_text.as_mut_bytes(), "{major}.{minor}.{sub_minor}");
         Ok(())
     })

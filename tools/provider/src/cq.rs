@@ -154,8 +154,8 @@ unsafe fn new_cq(
     }
     // SAFETY: `ibv_context` is an open context of this provider.
     let context = unsafe { Context::from_verbs(ibv_context) };
-    // libibverbs passes the timestamp flag on to the kernel, which then chooses the same CQE
-    // format.
+    // libibverbs passes the timestamp flag on to the kernel, so `ferry.ko` chooses the same CQE
+    // format as the lines below.
     let has_timestamps = attr.wc_flags & u64::from(c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0;
     let layout = ring_layout(context, attr.cqe, CqeFormat::new(has_timestamps))?;
     let pages = QueuePages::new(layout.queue_size(), parent_domain, ResourceType::Cq)?;

@@ -71,8 +71,8 @@ static CONSTRUCTOR: extern "C" fn() = register_driver;
 
 #[cfg(not(test))]
 extern "C" fn register_driver() {
-    // SAFETY: libibverbs may keep the pointer, because the library is linked with `-z nodelete` and
-    // so is never unloaded.
+    // SAFETY: libibverbs may keep the pointer, because `scripts/provider` links this library with
+    // `-z nodelete`, so it is never unloaded.
     unsafe { c::ferry_register_driver(&DEVICE_OPS.0) };
 }
 
@@ -124,7 +124,8 @@ fn ibv_context_of(verbs_context: *mut c::verbs_context) -> *mut c::ibv_context {
 ///
 /// # Safety
 ///
-/// `verbs_context` must be initialised, and connected to the kernel through `cmd_fd`.
+/// `verbs_context` must be initialised, and the kernel must have a user context for its file,
+/// `cmd_fd`.
 unsafe fn read_device_info(
     verbs_context: *mut c::verbs_context,
     cmd_fd: c_int,
@@ -133,7 +134,7 @@ unsafe fn read_device_info(
     let context = ibv_context_of(verbs_context);
     let mut attr = c::ibv_device_attr_ex::default();
     let attr_size = size_of_val(&attr);
-    // SAFETY: The context is connected to the kernel, and `attr` has `attr_size` bytes.
+    // SAFETY: The kernel has the context's user context, and `attr` has `attr_size` bytes.
     to_result(unsafe { context::query_device_ex(context, ptr::null(), &mut attr, attr_size) })?;
     Ok(DeviceInfo {
         uar: Mapping::device_page(cmd_fd, resp.db_mmap_key)?,
@@ -166,7 +167,8 @@ unsafe fn open_context(
     let verbs_context = allocation.cast::<c::verbs_context>();
 
     let device_info = connect(verbs_context).and_then(|resp| {
-        // SAFETY: libibverbs has initialised the context, and `connect` has connected it.
+        // SAFETY: libibverbs has initialised the context, and `connect` has created or found the
+        // kernel's user context.
         unsafe { read_device_info(verbs_context, cmd_fd, &resp) }
     });
     let device_info = match device_info {
@@ -199,15 +201,16 @@ unsafe fn open_context(
 unsafe fn free_verbs_context(verbs_context: *mut c::verbs_context) {
     // SAFETY: `_verbs_init_and_alloc_context` has initialised the context.
     unsafe { c::verbs_uninit_context(verbs_context) };
-    // SAFETY: That function allocated it with `calloc`, and nothing uses it again.
+    // SAFETY: `_verbs_init_and_alloc_context` allocated the context with `calloc`, and nothing uses
+    // it again.
     unsafe { libc::free(verbs_context.cast()) };
 }
 
-/// Returns the message for the user if `error`, from `GET_CONTEXT`, means that the driver is built
-/// for another version of the device's interface.
+/// Returns the message for the user if `error`, from the uverbs command `GET_CONTEXT`, means that
+/// the driver is built for another version of the device's interface.
 pub(crate) fn version_mismatch_message(error: Errno) -> Option<String> {
-    // A driver refuses a version that it does not have with `EPROTO`, and a command that it does
-    // not know at all with `EOPNOTSUPP`.
+    // `ferry.ko` refuses another version than its own with `EPROTO`, and an `AllocUcontextCmd` that
+    // has fields which it does not know with `EOPNOTSUPP`.
     if error != EPROTO && error != EOPNOTSUPP {
         return None;
     }

@@ -4,15 +4,17 @@
 //!
 //! libibverbs finds the provider through [`device`], and calls the verbs that [`ops`] lists. Each
 //! kind of verbs object has a module, whose functions have the names that they have in
-//! `struct verbs_context_ops`. Control verbs go to the kernel through libibverbs' `ibv_cmd_*()`
-//! functions. Posting and polling need no system call: they work on rings that the device shares,
-//! with the code of [`ferry_abi::roce`] that the kernel driver uses too.
+//! `struct verbs_context_ops`. Control verbs go to the kernel as *commands*, through libibverbs'
+//! `ibv_cmd_*()` functions. Those are uverbs commands, and not the NIC's admin commands. Posting
+//! and polling need no system call: they work on rings that the device shares, with the code of
+//! [`ferry_abi::roce`] that the kernel driver uses too.
 //!
 //! # What the verbs rely on
 //!
 //! A verb relies on what its manual page asks of the program. Its `# Safety` section repeats that,
 //! and calls an object *live* if it has been created, and is not destroyed before the verb returns.
-//! A verb checks all sizes, flags and numbers, and trusts nothing that the device writes.
+//! Sizes, flags and numbers are checked, by the verb or by the kernel, except that posting ignores
+//! the send flags and MW access flags that it does not know. No verb trusts what the device writes.
 //!
 //! # Locks
 //!

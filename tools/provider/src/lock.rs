@@ -3,8 +3,8 @@
 //! The spinlock that protects each queue while it is posted to or polled.
 //!
 //! Unlike `std::sync::Mutex`, this lock can stay locked from one verb to the next, which
-//! `ibv_wr_start()` and `ibv_start_poll()` need, and it can be turned off for a thread domain,
-//! whose objects the program uses from one thread at a time.
+//! `ibv_wr_start()` and `ibv_start_poll()` need, and it can be turned off. A QP in a thread domain
+//! turns its locks off, since the program uses that QP from one thread at a time.
 
 use std::{
     cell::UnsafeCell,

@@ -40,7 +40,8 @@ impl Mapping {
         Self::new(size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
-    /// Maps the page of the device that the driver offers under `mmap_key` on the file `cmd_fd`.
+    /// Maps a page of the device. `mmap_key` is the offset in the uverbs file `cmd_fd` at which the
+    /// driver offers the page.
     pub(crate) fn device_page(cmd_fd: c_int, mmap_key: u64) -> Result<Self> {
         Self::new(page_size(), libc::MAP_SHARED, cmd_fd, mmap_key as i64)
     }

@@ -82,7 +82,8 @@ pub(crate) unsafe extern "C" fn bind_mw(
     let old_rkey = unsafe { (*mw).rkey };
     // SAFETY: `mw_bind` is readable.
     let mw_bind = unsafe { &*mw_bind };
-    // As in `ibv_inc_rkey()`, only the lowest byte of the key, its variant, is incremented.
+    // As in `ibv_inc_rkey()`, only the lowest byte of the rkey, which `ferry_abi` calls its
+    // variant, is incremented.
     let rkey = key::with_variant(old_rkey, old_rkey.wrapping_add(1));
     let mut wr = c::ibv_send_wr {
         wr_id: mw_bind.wr_id,

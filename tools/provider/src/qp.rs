@@ -32,7 +32,8 @@ use work_queue::WorkQueue;
 
 /// A queue pair. In an XRC target QP, all the optional fields are `None`.
 ///
-/// The fields are dropped in order, so the queues go before the pages that they lie in.
+/// The fields are dropped in order, so the queues must be declared before the pages that they lie
+/// in.
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Qp {
@@ -75,7 +76,7 @@ impl Qp {
     }
 
     /// Returns the state that the device has last written to the start of the send queue's memory,
-    /// or `None` for a QP without a send queue.
+    /// or `None` if the QP has no send queue or the value there is not a state.
     #[inline]
     pub(crate) fn state(&self) -> Option<QpState> {
         self.sq.as_ref()?.queue.qp_state()

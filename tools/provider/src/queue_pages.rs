@@ -142,7 +142,8 @@ impl QueueMemory for RingMemory {
 
     #[inline]
     fn barrier(&self, barrier: Barrier) {
-        // The device is emulated, so it sees memory as another CPU does.
+        // The device is emulated, so it sees memory as another CPU does, and the barriers between
+        // CPUs are enough.
         match barrier {
             Barrier::Read => fence(Ordering::Acquire),
             Barrier::Write => fence(Ordering::Release),

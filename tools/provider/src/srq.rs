@@ -144,7 +144,8 @@ unsafe fn new_srq(
 
     let mut cmd = UverbsBuffer::new(CreateSrqCmd {
         memory: ring.address(),
-        // The number by which the CQEs of an XRC SRQ name it. A basic SRQ needs none.
+        // The number by which the CQEs of an XRC SRQ name it. A basic SRQ needs none, since its
+        // CQEs carry the `recv_cookie` of the QP that has consumed the WR.
         cookie: xrc_cq.as_ref().map_or(0, CqAttachment::cookie),
         reserved: 0,
     });

@@ -21,7 +21,8 @@ use ferry_abi::{
 };
 use std::ffi::c_int;
 
-/// An SRQ's ring. Its lock is taken after a CQ's, because polling frees tags.
+/// An SRQ's ring. Its lock is taken after a CQ's, because a poll frees the SRQ's tags while it
+/// holds the CQ's lock.
 pub(crate) struct SrqRing(SpinLock<State>);
 
 struct State {

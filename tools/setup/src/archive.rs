@@ -3,8 +3,9 @@
 //! Fetches packages from Debian's archive: those of the guests' kernel, and rdma-core's source.
 //!
 //! The kernel comes from backports, which keep only their newest series of Linux, such as 7.3. So
-//! the kernel is looked for in the user's mirror or folder of `.deb` files first, and then in
-//! Debian's snapshot archive at a date when backports had it.
+//! if the mirror lacks the kernel, it is taken from Debian's snapshot archive, at a date when
+//! backports had it. The user can also name a folder of `.deb` files, which is then the only place
+//! that is searched.
 //!
 //! A cache *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. A
 //! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
@@ -69,8 +70,8 @@ fn entry_path(setup: &Setup) -> Result<PathBuf> {
     Ok(setup.cache_path()?.join(format!("debs-{}", key(inputs))))
 }
 
-/// Calls `select` on the index of the user's mirror or folder. If a mirror lacks a package, it
-/// calls `select` again on the index of Debian's snapshot of `snapshot_date`.
+/// Calls `select` on the index of the mirror, or of the user's folder. If a mirror lacks a package,
+/// it calls `select` again on the index of Debian's snapshot of `snapshot_date`.
 ///
 /// An index is a list of the packages on offer. Returns the origin, that is the mirror, folder or
 /// snapshot, for which `select` succeeded, and what it selected. apt works in `work_dir`.
@@ -137,7 +138,7 @@ fn fetch_into(setup: &Setup, dir: &Path) -> Result<()> {
 }
 
 impl KernelPackages {
-    /// Returns the packages from the user's mirror or folder, if they are in the cache already.
+    /// Returns the packages of the chosen mirror or folder, if they are in the cache already.
     pub(crate) fn locate(setup: &Setup) -> Result<Option<Self>> {
         let dir = entry_path(setup)?;
         let Ok(record) = fs::read(dir.join(RECORD_FILE)) else {
@@ -150,7 +151,7 @@ impl KernelPackages {
     /// Returns the packages, and fetches them at first use. Ferry then keeps to that release, even
     /// when the archive has a newer one.
     pub(crate) fn fetch(setup: &Setup) -> Result<Self> {
-        // Creates the cache, and keeps it from being cleaned.
+        // Creates the cache, and locks it against `ferry cache clean`.
         setup.cache()?;
         create_once(&entry_path(setup)?, |dir| fetch_into(setup, dir))?;
         Self::locate(setup)?.context("the kernel's packages are gone")

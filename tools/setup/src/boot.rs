@@ -33,6 +33,7 @@ const MODULES_IMAGE: &str = "modules.erofs";
 /// [`MODULES_IMAGE`]. Other kernels lack this file.
 const DEBIAN_MODULES_IMAGE: &str = "debian-modules.erofs";
 /// The kernel with its symbols. Debian's kernel lacks this file, because its symbols are large.
+/// `ferry gdb` fetches them when it needs them.
 const SYMBOLS: &str = "vmlinux";
 
 /// A kernel and its modules, ready for QEMU.
@@ -116,8 +117,8 @@ impl BootKernel {
         let modules = kernel.build_modules(drivers)?;
         // Running guests may be reading one set of modules, so each set has its own directory.
         let dir = kernel.output_dir(&modules.name)?;
-        // `dir` is rebuilt when this key, a hash of its inputs, changes. `dir` has links into
-        // Ferry's cache, so the image's path is an input too.
+        // `dir` is rebuilt when this key, a hash of its inputs, changes. `dir` has symbolic links
+        // into Ferry's cache, so the image's path is an input too.
         let image_path = kernel.image.to_string_lossy();
         let key = key(modules.keys().chain([&*image_path]));
         rebuild_if_changed(&dir, &key, || fill(kernel, &modules, &dir))?;

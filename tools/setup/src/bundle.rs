@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry bundle`: writes a bundle, a directory with all that a run needs. A bundle can be moved, and
-//! is never written again.
+//! `ferry bundle`: writes a bundle, a directory with all that a run needs. A bundle can be moved,
+//! and `ferry` never writes to one that it runs from.
 //!
 //! `make bundle` then adds the manual as HTML and the licences of the Rust crates, which take tools
 //! that are not part of `ferry`.
@@ -79,13 +79,15 @@ fn copy_documents(checkout: &Path, destination: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes a bundle into `dir`, which must not exist: `bin/ferry`, `lib/ferry` and `share/doc/ferry`.
+/// Writes a bundle into `dir`, which must not exist: `bin/ferry`, `lib/ferry` and
+/// `share/doc/ferry`.
 pub fn write(setup: &Setup, dir: &Path) -> Result<()> {
     ensure!(setup.bundle.is_none(), "a bundle is made from a checkout");
     ensure!(!dir.exists(), "{} exists already", dir.display());
     let root = roots::default_root(setup)?;
     let libferry = provider::for_default_root(setup)?;
-    // `None` stands for no particular driver. Only a user's kernel is checked against one.
+    // `None` stands for no particular driver. The driver matters only for a kernel that the user
+    // has built, whose configuration is checked against it.
     let kernel_tree = KernelTree::prepare(setup, &Kernel::Debian, None)?;
     let kernel = BootKernel::build(&kernel_tree, &DRIVERS)?;
     let kernel_packages = KernelPackages::fetch(setup)?;

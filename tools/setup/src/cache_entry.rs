@@ -36,8 +36,8 @@ pub(crate) fn key(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String 
     short_digest(hash)
 }
 
-/// Returns the key of the contents of some files. Each of `names` is a file or a whole directory
-/// in `dir`.
+/// Returns the key of the contents of some files. Each of `names` is a file or a whole directory in
+/// `dir`. The files' own names decide only the order in which they are hashed.
 pub(crate) fn key_of_files(dir: &Path, names: &[&str]) -> Result<String> {
     let mut contents = Vec::new();
     for name in names {

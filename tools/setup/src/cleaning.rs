@@ -25,7 +25,8 @@ use std::{
 use walkdir::WalkDir;
 
 /// An entry's name is one of these prefixes, followed by one or more keys. The first match counts,
-/// so `root-sid-` must come before `root-`. The entries `root-*` are the guests' root file systems.
+/// so `root-sid-` must come before `root-`. The entries `root-*` are the guests' Debian root file
+/// systems, and `archive-*` are those that `--root` has unpacked from a tar archive.
 const ENTRY_PREFIXES: &[&str] = &[
     "root-forky-",
     "root-sid-",
@@ -62,7 +63,8 @@ fn is_key(text: &str) -> bool {
 fn belongs_to_ferry(path: &Path) -> bool {
     let name = name_of(path);
     if name == CARGO_ENTRY {
-        // cargo keeps this database at the top of its home directory.
+        // Any directory might be named `cargo`. It counts as Ferry's only if it has this database,
+        // which cargo keeps at the top of its home directory.
         return path.join(".global-cache").exists();
     }
     let entry_name = COMPANION_SUFFIXES

@@ -19,7 +19,7 @@ use anyhow::Result;
 use rustix::fs::{Access, access};
 use std::{path::Path, process::Command};
 
-/// One line of `ferry doctor`'s report.
+/// One line of `ferry doctor`'s report. It is unrelated to the findings of `ferry run --check`.
 pub enum Finding {
     /// The host has what the text names.
     Ok(String),
@@ -91,7 +91,7 @@ fn examine_checkout(setup: &Setup) -> Result<Vec<Finding>> {
     let has_toolchain = toolchain::path(setup)?.is_dir();
     let toolchain = optional(has_toolchain, "toolchain", MADE_LATER);
     if !has_toolchain {
-        // The other checks run programs of the toolchain.
+        // The other checks need the toolchain, and would make it, so they are left out.
         return Ok(vec![examine_host(setup, &cache), toolchain]);
     }
 

@@ -80,7 +80,8 @@ pub(crate) fn installed_versions(root: &Path) -> Result<Versions> {
         .collect())
 }
 
-/// Returns the names of the packages in `root` that own one of `files`, which are relative to `root`.
+/// Returns the names of the packages in `root` that own one of `files`, which are relative to
+/// `root`.
 pub(crate) fn owners(root: &Path, files: &BTreeSet<PathBuf>) -> Result<Vec<String>> {
     let mut names = Vec::new();
     // dpkg lists the files of each package in NAME.list or NAME:ARCHITECTURE.list.

@@ -3,7 +3,7 @@
 //! Commands that run in a sandbox on the host, and not in a guest.
 //!
 //! `ferry exec` runs a user's command among the guests' files, to build a program for the guests.
-//! `ferry toolchain` runs a command of the Makefile in the toolchain.
+//! `ferry toolchain` runs a command in the toolchain, for the Makefile, the scripts and the tests.
 //!
 //! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
 //! a command on the host with such a directory as its `/`. `libferry` is the libibverbs provider of
@@ -24,8 +24,8 @@ use std::{
     process::Command,
 };
 
-/// Where the files of `libferry` are mounted. A guest links them into `/usr`, but the sandbox's
-/// root file system is read-only.
+/// Where the files of `libferry` are mounted. A guest installs them in `/usr`, but the sandbox's
+/// root file system is read-only, so they go elsewhere.
 const LIBFERRY_MOUNT: &str = "/opt/ferry";
 /// The environment variables with which compilers and the loader find `libferry`, each with its
 /// directory under `usr` in [`LIBFERRY_MOUNT`].
@@ -35,7 +35,8 @@ const LIBFERRY_SEARCH_PATHS: [(&str, &str); 4] = [
     ("LIBRARY_PATH", "lib/x86_64-linux-gnu"),
     ("PKG_CONFIG_PATH", "lib/x86_64-linux-gnu/pkgconfig"),
 ];
-/// The directories that cannot be mounted over the guests' files without breaking them.
+/// The directories from which `ferry exec` refuses to run. It mounts the current directory at the
+/// same path, and each of these would hide files that the guests' programs need.
 const SYSTEM_DIRS: [&str; 3] = ["/", "/etc", "/usr"];
 
 /// Returns a sandbox that has the guests' root file system, and `libferry` if that can be built for
@@ -81,8 +82,8 @@ pub fn working_directory() -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// Returns the command with which `ferry exec` runs `argv` on the host, or `None` if the host has no
-/// namespaces to confine it with.
+/// Returns the command with which `ferry exec` runs `argv` on the host, or `None` if the host has
+/// no namespaces to confine it with.
 pub fn on_host(
     setup: &Setup,
     choice: &RootChoice<'_>,
@@ -110,7 +111,8 @@ pub struct BuildCommand<'a> {
     pub in_guest_root: bool,
     /// Debian packages to add to the guests' root file system.
     pub packages: &'a [String],
-    /// Whether the command is kept from the network, and from the host's settings for it.
+    /// Whether the command is kept from the network, and from the host's settings for it. On a host
+    /// without namespaces, only the settings are withheld.
     pub is_offline: bool,
     /// Read-only mounts, as pairs: a path on the host, and then its mount point.
     pub read_only: &'a [PathBuf],

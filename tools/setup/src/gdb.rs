@@ -23,7 +23,7 @@ use std::{
     process::Command,
 };
 
-/// The link in a run's directory that leads to the run's [`BootKernel`].
+/// The symbolic link in a run's directory that leads to the run's [`BootKernel`].
 const KERNEL_LINK: &str = "kernel";
 const SOCKET_MOUNT: &str = "/run/gdb";
 const VMLINUX_MOUNT: &str = "/run/vmlinux";
@@ -55,7 +55,8 @@ fn find_run(pid: Option<u32>) -> Result<PathBuf> {
     }
 }
 
-/// Unpacks `image`, a layer of the guests' `/lib/modules`, into the cache, and returns its directory.
+/// Unpacks `image`, a layer of the guests' `/lib/modules`, into the cache, and returns its
+/// directory.
 fn unpack_modules(setup: &Setup, image: &Path) -> Result<PathBuf> {
     let real_path = image.canonicalize()?;
     let modified = image.metadata()?.modified()?;
@@ -102,7 +103,8 @@ pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsStri
     gdb.arg("-ex").arg(format!("target remote {SOCKET_MOUNT}"));
     gdb.args(arguments);
 
-    // In gdb, Ctrl-C stops the guest. The sandbox's own processes must not die of the signal.
+    // In gdb, Ctrl-C stops the guest. The processes that enter the sandbox get the signal too, and
+    // must not die of it, so `env` starts them with SIGINT ignored.
     let error = Command::new("env")
         .arg("--ignore-signal=INT")
         .arg(gdb.get_program())

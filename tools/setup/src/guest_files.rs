@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' userspace, as `--suite`, `--package` and `--root` choose it: a root file system, and a
-//! `libferry` that the libibverbs in it can load.
+//! The guests' userspace, as `--suite`, `--package` and `--root` choose it: a root file system, and
+//! a `libferry` that the libibverbs in it can load.
 //!
 //! `libferry` is the libibverbs provider of Ferry's RoCE device. A cache *entry* is a directory in
 //! Ferry's cache, which is `~/.cache/ferry` by default.
@@ -75,8 +75,8 @@ fn try_build_libferry(
 }
 
 impl GuestFiles {
-    /// Builds whatever is missing of the files that `choice` asks for. `needs_libferry` is true if a
-    /// guest has the RoCE device.
+    /// Builds whatever is missing of the files that `choice` asks for. `needs_libferry` is true if
+    /// a guest has the RoCE device.
     pub fn prepare(setup: &Setup, choice: &RootChoice<'_>, needs_libferry: bool) -> Result<Self> {
         match choice.path {
             Some(path) => Self::of_user(setup, path, needs_libferry),
@@ -97,7 +97,8 @@ impl GuestFiles {
         }
 
         let libibverbs = user_root::check(&root_dir).with_context(option)?;
-        // A user's files have no source of rdma-core, so `None` has it fetched.
+        // A user's files have no source of rdma-core. With `None`, the source is fetched if
+        // `libferry` has to be built for another release than Debian 13's.
         let provider = try_build_libferry(setup, &libibverbs, None, needs_libferry)?;
         Ok(Self {
             root,

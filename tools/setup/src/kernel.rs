@@ -2,8 +2,8 @@
 
 //! The guests' kernel, as something to build modules against.
 //!
-//! It is Debian's binary kernel (`debian`), one that Ferry builds from source and keeps in the cache
-//! (`cached`), or one that the user has built (`user`). Each of those three modules makes a
+//! It is Debian's binary kernel (`debian`), one that Ferry builds from source and keeps in the
+//! cache (`cached`), or one that the user has built (`user`). Each of those three modules makes a
 //! [`KernelTree`].
 //!
 //! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
@@ -96,7 +96,8 @@ pub(crate) struct ModuleFile {
 
 /// Returns the packages of Debian's kernel, if they are in the cache already.
 pub(crate) fn fetched_packages(setup: &Setup) -> Result<Option<KernelPackages>> {
-    // The name of the packages' entry depends on the mirror that the toolchain came from.
+    // The name of the packages' entry can depend on the mirror that the toolchain came from. So
+    // looking for the entry could make a missing toolchain, which this function must not do.
     if !toolchain::path(setup)?.is_dir() {
         return Ok(None);
     }
@@ -150,7 +151,7 @@ impl<'a> KernelTree<'a> {
             make.arg("LLVM=1");
         }
         // BTF for modules needs pahole, which the toolchain lacks, and a guest would spend time on
-        // verifying it.
+        // verifying it. So it is turned off.
         make.arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
         // Kbuild is told the version of pahole that the kernel was configured with, since it cannot
         // ask pahole itself.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Builds and finds the files that `ferry run` needs: the guests' root file system, their kernel and
-//! its modules, and `libferry`, the libibverbs provider of Ferry's RoCE device.
+//! Builds and finds the files that `ferry run` needs: the guests' root file system, their kernel
+//! and its modules, and `libferry`, the libibverbs provider of Ferry's RoCE device.
 //!
 //! The `ferry` program runs from one of two places:
 //!
@@ -10,9 +10,10 @@
 //! - A *bundle* is a directory that has the default parts ready, so a run from it needs no
 //!   privilege, network or cache. It builds other parts as a checkout does.
 //!
-//! Everything is compiled in the *toolchain*, a Debian root file system in the cache, and never
-//! with the host's compilers. Commands enter the toolchain, or any other root file system, through
-//! a *sandbox*, which runs them on the host with that directory as their `/`.
+//! Those parts are compiled in the *toolchain*, a Debian root file system in the cache. The host's
+//! compilers are used only for the modules of a `--kernel DIR` that other compilers than the
+//! toolchain's have built. Commands enter the toolchain, or any other root file system, through a
+//! *sandbox*, which runs them on the host with that directory as their `/`.
 
 #[macro_use]
 extern crate ferry_protocol;

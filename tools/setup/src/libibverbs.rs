@@ -26,7 +26,8 @@ const DEFAULT_LIBRARY_DIRS: [&str; 6] = [
     "/lib",
 ];
 const DEFAULT_CONFIG_DIR: &str = "/etc/libibverbs.d";
-/// Apart from comments, each line begins with a release of rdma-core that `libferry` supports.
+/// The text of `tools/provider/releases`. Apart from comments, each line begins with a release of
+/// rdma-core that `libferry` supports.
 const SUPPORTED_RELEASES: &str = include_str!("../../provider/releases");
 
 /// The libibverbs of a root file system.
@@ -48,7 +49,8 @@ pub(crate) fn supported_releases() -> impl Iterator<Item = u32> {
         .filter_map(|line| line.split(' ').next()?.parse().ok())
 }
 
-/// Returns the C strings in the contents of a `binary` file that are absolute paths ending in `name`.
+/// Returns the C strings in the contents of a `binary` file that are absolute paths ending in
+/// `name`.
 fn embedded_paths(binary: &[u8], name: &str) -> Vec<PathBuf> {
     binary
         .split(|&byte| byte == 0)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads `debian.lock`, which records the date and the package versions of the Debian that the tests
-//! last passed with.
+//! Reads `debian.lock`, which records the date and the package versions of the Debian that the
+//! tests last passed with.
 
 use anyhow::{Context, Result, ensure};
 use std::{fs, path::Path};

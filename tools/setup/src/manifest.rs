@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The layout of a bundle's `lib/ferry`, and the `manifest` there, a JSON file that records what the
-//! bundle was made from.
+//! The layout of a bundle's `lib/ferry`, and the `manifest` there, a JSON file that records what
+//! the bundle was made from.
 //!
 //! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. The
 //! *toolchain* is the Debian root file system that has Ferry's compilers. A cache *entry* is a
@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{fs, path::Path};
 
-/// The directory of a bundle, or of an installation's prefix, that has the files named below.
+/// The directory that has the files named below, relative to a bundle or to an installation's
+/// prefix.
 pub(crate) const BUNDLE_DIR: &str = "lib/ferry";
 /// The manifest itself.
 pub(crate) const NAME: &str = "manifest";

@@ -19,7 +19,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The files and directories from which `ferry.ko`, the sample client and the test modules are built.
+/// The files and directories from which three things are built: `ferry.ko`, the sample of kernel
+/// code that uses the verbs (`samples/kernel`), and the modules that tests load.
 pub(crate) const FERRY_SOURCES: &[&str] = &[
     "Kbuild",
     "drivers",
@@ -31,7 +32,7 @@ pub(crate) const FERRY_SOURCES: &[&str] = &[
 /// About how many lines make prints while it builds [`FERRY_SOURCES`]. Only the progress report
 /// uses the number.
 const FERRY_BUILD_LINES: usize = 28;
-/// The source of the module that works around a race in QEMU's emulation of several CPUs.
+/// The source of `retranslate.ko`, which works around a race in QEMU's emulation of several CPUs.
 const RETRANSLATE_SOURCE: &str = "tools/retranslate";
 /// As a list of names in a directory, this stands for the directory itself.
 const WHOLE_DIRECTORY: &[&str] = &[""];
@@ -63,7 +64,8 @@ struct ModuleOutput {
 
 /// All out-of-tree modules that the guests of one `ferry run` have.
 pub(crate) struct ModuleSet {
-    /// A name for this combination of modules, such as `boot-ferry-efa`.
+    /// The name of the directory in which `tools/setup/src/boot.rs` lays these modules out with
+    /// their kernel. It is `boot`, followed by each RDMA driver in the set, as in `boot-ferry-efa`.
     pub(crate) name: String,
     outputs: Vec<ModuleOutput>,
 }
@@ -121,7 +123,7 @@ impl KernelTree<'_> {
             let mut make = self.make_modules(&files, &dir)?;
             make.args(build.setting);
             // A guest reads the whole of a module to load it, and debugging information would be
-            // most of the file.
+            // most of the file, so the build leaves it out.
             make.args(["CONFIG_DEBUG_INFO=", "modules"]);
             let description = format!(
                 "building the module {} for Linux {}",
@@ -160,7 +162,8 @@ impl KernelTree<'_> {
         })
     }
 
-    /// Builds a `ferry.ko` that runs its KUnit suites when it is loaded.
+    /// Builds a `ferry.ko` that runs its KUnit suites when it is loaded. `tools/tests/src/units.rs`
+    /// loads it from the output directory, `ferry-kunit`.
     pub(crate) fn build_kunit_module(&self) -> Result<()> {
         ensure!(
             self.config.is_on("KUNIT"),
@@ -172,23 +175,28 @@ impl KernelTree<'_> {
 
     /// Whether guests that load one of `drivers` get a `ferry.ko` that is built out of tree.
     fn needs_ferry_module(&self, drivers: &[&str]) -> bool {
-        // A kernel that is built with the patches of `scripts/patches` has the driver already.
+        // A kernel that is built with the patches of `scripts/patches` has its own `ferry.ko`, or
+        // has the driver built in.
         if self.config.is_on("INFINIBAND_FERRY") {
             return false;
         }
         match self.builder {
-            // A user's kernel is only known to suit the driver that was asked for.
+            // `tools/setup/src/kernel/user.rs` has checked a user's kernel only against the driver
+            // that the guests load. With another driver the kernel may lack Rust, and a build of
+            // `ferry.ko` would fail.
             Builder::User => drivers.contains(&FERRY_DRIVER),
             Builder::Debian(_) | Builder::Ferry => true,
         }
     }
 
-    /// Builds Ferry's own modules, and those of `drivers` that this kernel lacks.
+    /// Builds Ferry's own modules. For Debian's kernel, it also builds those of `drivers` that
+    /// Debian leaves out.
     pub(crate) fn build_modules(&self, drivers: &[&str]) -> Result<ModuleSet> {
+        // This becomes a directory's name. See `ModuleSet::name`.
         let mut name = String::from("boot");
         let mut outputs = Vec::new();
         if self.needs_ferry_module(drivers) {
-            // The setting adds the sample client and the test modules.
+            // With this setting, `Kbuild` also builds `samples/kernel` and `tools/tests/kernel`.
             outputs.push(self.build_ferry(FERRY_DRIVER, "CONFIG_FERRY_CLIENTS=m")?);
             name += "-ferry";
         }
@@ -208,7 +216,8 @@ impl KernelTree<'_> {
         Ok(ModuleSet { name, outputs })
     }
 
-    /// Fills `lib_modules` as a guest's `/lib/modules`, with `modules` and the kernel's own modules.
+    /// Fills `lib_modules` as a guest's `/lib/modules`, with `modules` and the kernel's own
+    /// modules.
     ///
     /// Debian's own modules are too large to copy. They are only listed in `depmod`'s files, and a
     /// guest mounts them from an image of their own.
@@ -233,7 +242,8 @@ impl KernelTree<'_> {
         if self.debian().is_some() {
             let kernel_mount_point = format!("{mount_point}/{}/kernel", self.release);
             sandbox = sandbox.read_only(in_tree_modules.join("kernel"), kernel_mount_point);
-            // DKMS in a guest follows this link, once `--package` has installed the headers.
+            // DKMS in a guest follows this symbolic link, once `--package` has installed the
+            // headers.
             let headers = format!("/usr/src/linux-headers-{}", self.release);
             symlink(headers, release_dir.join("build"))?;
         } else {

@@ -106,8 +106,8 @@ fn default_release(setup: &Setup) -> Result<Option<u32>> {
     Ok(version.and_then(|version| version.split('.').next()?.parse().ok()))
 }
 
-/// Returns the name of the cache entry of `libferry` for a `release` of rdma-core other than that of
-/// the default root.
+/// Returns the name of the cache entry of `libferry` for a `release` of rdma-core other than that
+/// of the default root.
 pub(crate) fn entry_name(setup: &Setup, release: u32) -> Result<String> {
     let sources_key = key_of_files(&setup.sources, SOURCES)?;
     let key = key([release.to_string(), sources_key]);
@@ -150,7 +150,8 @@ pub(crate) fn for_libibverbs(
             None => archive::fetch_rdma_core(setup, release, download_dir.path())?,
         };
         build(setup, libibverbs, &source, dir)?;
-        // The entry is never built again, so cargo's intermediate files are of no further use.
+        // The entry is never built again, so cargo's intermediate files, which `scripts/provider`
+        // has put in this subdirectory, are of no further use.
         Ok(fs::remove_dir_all(dir.join("cargo"))?)
     })?;
     Ok(entry.join(INSTALLED_DIR))

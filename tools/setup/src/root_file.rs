@@ -23,8 +23,8 @@ pub(crate) struct RootFile {
 }
 
 impl RootFile {
-    /// Reads `path` in the directory `root`. Links are resolved as if `root` were `/`, so none leads
-    /// to a file of the host's.
+    /// Reads `path` in the directory `root`. Links are resolved as if `root` were `/`, so none
+    /// leads to a file of the host's.
     pub(crate) fn read(root: &Path, path: &Path) -> io::Result<Self> {
         // With O_PATH, opening a FIFO or a device neither blocks nor has an effect.
         let flags = OFlags::PATH | OFlags::CLOEXEC;

@@ -52,8 +52,8 @@ impl Suite {
     }
 }
 
-/// Returns the name of the cache entry of `suite`'s root. The names of the roots with added packages
-/// begin with the same text.
+/// Returns the name of the cache entry of `suite`'s root. The names of the roots with added
+/// packages begin with the same text.
 pub(crate) fn entry_name(setup: &Setup, suite: Suite) -> Result<String> {
     let key = key_of_files(&setup.sources, &[PACKAGE_LIST, BOOTSTRAP_SCRIPT])?;
     if suite != Suite::Trixie {
@@ -65,7 +65,8 @@ pub(crate) fn entry_name(setup: &Setup, suite: Suite) -> Result<String> {
 /// Installs Debian's `suite` from nothing, and writes it to `image`, whose name is [`ROOT_IMAGE`].
 fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     let dir = image.parent().unwrap_or(image);
-    // The scripts look for `debian.lock` beside their directory, as in a checkout.
+    // `scripts/choose-archive` looks for `debian.lock` beside the directory `scripts`, as in a
+    // checkout, so the file is mounted there.
     let lock_file_mount = Path::new(SCRIPTS_MOUNT).with_file_name(lock_file::NAME);
     // mmdebstrap runs in the toolchain, the root with Ferry's compilers. It gives files to several
     // users, which `with_many_users` allows.

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a command of a build with another directory as its root file system. Running guests needs
-//! no sandbox.
+//! Runs a command with another directory as its root file system: a step of a build, `ferry exec`
+//! or gdb. QEMU and the guests run outside any such sandbox.
 //!
 //! A [`Sandbox`] describes that directory, the mounts and the environment. [`Sandbox::command`]
 //! writes that description to a file, and starts this program again as `ferry sandbox FILE`, with
-//! the privilege that it needs (`privilege`). That process (`process`) enters the sandbox with
-//! bubblewrap, or with a plain chroot in a container that allows no namespaces.
+//! the privilege that the module `privilege` finds. That process, in the module `process`, enters
+//! the sandbox with bubblewrap, or with a plain chroot in a container that allows no namespaces.
 
 mod bubblewrap;
 mod chroot;
@@ -49,7 +49,8 @@ const PROXY_VARIABLES: [&str; 6] = [
 /// The directories that are made anew in each sandbox, whatever the root file system has in them.
 const PRIVATE_DIRS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
 
-// The paths in the types below are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
+// The paths in the types below are `OsString`s, because serde refuses a `PathBuf` that is not
+// UTF-8.
 
 /// A file or directory of the host's that appears in the sandbox.
 #[derive(Clone, Serialize, Deserialize)]
@@ -115,7 +116,8 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     /// Describes a sandbox with the files of `root` read-only, an empty `/tmp` and `/run`, and no
-    /// network.
+    /// network. A chroot cannot enforce this: there the files are writable, and the command has the
+    /// host's network.
     pub(crate) fn new(tools: HostTools, cache: &Path, root: &Path) -> Self {
         let environment = DEFAULT_ENVIRONMENT.map(|(name, value)| (name.into(), value.into()));
         let sandbox = Self {
@@ -202,8 +204,9 @@ impl Sandbox {
         self.with_many_users()
     }
 
-    /// Gives the sandbox the host's network, with the host's settings for DNS, proxies, certificates,
-    /// apt and cargo. `scripts/host-settings` in the directory `sources` collects those settings.
+    /// Gives the sandbox the host's network, with the host's settings for DNS, proxies,
+    /// certificates, apt and cargo. `scripts/host-settings` in the directory `sources` collects
+    /// those settings.
     pub(crate) fn with_network(mut self, sources: &Path) -> Result<Self> {
         let settings_dir = tempfile::tempdir()?;
         let mut script = Command::new(sources.join("scripts/host-settings"));
@@ -224,8 +227,9 @@ impl Sandbox {
         Ok(self.inherit_env(&PROXY_VARIABLES))
     }
 
-    /// Returns a command that runs `program` in the sandbox, for the caller to add arguments to. The
-    /// command can be run only once. Fails if the host does not give the privilege for a sandbox.
+    /// Returns a command that runs `program` in the sandbox, for the caller to add arguments to.
+    /// The command can be run only once. Fails if the host does not give the privilege for a
+    /// sandbox.
     pub(crate) fn command(&self, program: &str) -> Result<Command> {
         let privilege = Privilege::acquire(&self.tools, self.users)?;
         let mut sandbox = self.clone();

@@ -29,7 +29,7 @@ const ROOT_SCRIPT: &str = "scripts/root";
 const KERNEL_SERIES_FILE: &str = "scripts/kernel-series";
 /// Lists the packages of the toolchain that build kernels, modules and `libferry`.
 pub(crate) const COMPILERS_LIST: &str = "scripts/packages/compilers.txt";
-/// Lists the other packages of a checkout's toolchain: QEMU, virtiofsd and the linters.
+/// Lists the other packages of a checkout's toolchain, such as QEMU, virtiofsd and the linters.
 const TOOLS_LIST: &str = "scripts/packages/tools.txt";
 
 /// The unpacked or installed bundle that this program is part of.
@@ -174,7 +174,8 @@ impl Setup {
                 .status()?;
             ensure!(status.success(), "cannot make the toolchain");
         }
-        // Keeps the toolchain from being cleaned away while it is in use.
+        // Locks the cache, so that `ferry cache clean` cannot remove the toolchain while it is in
+        // use.
         self.cache()?;
         Ok(path)
     }

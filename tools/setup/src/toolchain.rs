@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The toolchain: the Debian root file system with rustc, clang and all else that builds code for
-//! the guests.
+//! The toolchain: the Debian root file system with rustc, clang and the other tools that build the
+//! guests' kernels, their modules and their libibverbs provider.
 //!
 //! A checkout's toolchain is the one that built `ferry`. A bundle comes without one, and makes it
 //! when it is first needed, by adding the compilers to a copy of the guests' root file system.
@@ -57,7 +57,7 @@ pub(crate) fn prepare(setup: &Setup) -> Result<PathBuf> {
     let Some(guest_root) = RootImage::of_bundle(setup) else {
         return setup.checkout_toolchain();
     };
-    // Creates the cache, and keeps it from being cleaned.
+    // Creates the cache, and locks it against `ferry cache clean`.
     setup.cache()?;
     let path = path(setup)?;
     create_once(&path, |dir| add_compilers(setup, &guest_root, dir))

@@ -18,8 +18,8 @@ const RDMA_CRATE_DIR: &str = "rdma";
 
 /// Returns the files in the directory `source`, plus the `rdma` crate unless `source` has its own.
 ///
-/// Each file is mounted by itself in the build's sandbox. Such a mount follows links, and lets the
-/// crate appear among the files without a change to the user's directory.
+/// Each file is mounted by itself in the build's sandbox. Such a mount follows symbolic links, and
+/// lets the crate appear among the files without a change to the user's directory.
 fn source_files(setup: &Setup, source: &Path) -> Result<Vec<ModuleFile>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(source)? {
@@ -67,7 +67,7 @@ pub fn build(
         return Ok(status.code().map_or(FAILED, |code| code as u8));
     }
 
-    // After `make clean` there is no list of modules.
+    // After `make clean` there is no list of modules, and then no path is printed.
     for module in modules_built_in(output).unwrap_or_default() {
         let line = format!("{}\n", output.join(module).display());
         Stream::Out.write(line.as_bytes())?;

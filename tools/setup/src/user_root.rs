@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `--root`: a root file system of the user's, as a directory or a tar archive. Ferry never writes to
-//! either.
+//! `--root`: a root file system of the user's, as a directory or a tar archive. Ferry never writes
+//! to either.
 
 use crate::{
     cache_entry::{create_once, short_digest},

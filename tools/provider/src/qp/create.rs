@@ -228,7 +228,8 @@ unsafe fn new_xrc_target(
     ensure(attr.comp_mask & c::IBV_QP_INIT_ATTR_XRCD != 0, EINVAL)?;
     // SAFETY: `comp_mask` selects the XRCD, so it is null or live.
     unsafe { xrcd::ensure_in_context(context, attr.xrcd) }?;
-    // The kernel must not be told of a PD, but librdmacm expects to find its PD in `ibv_qp.pd`.
+    // The kernel must not be told of a PD, but librdmacm expects to find its PD in `ibv_qp.pd`. So
+    // `attr.pd` stays, for libibverbs to copy there, and only its bit in `comp_mask` is cleared.
     let pd = if attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0 {
         attr.pd
     } else {

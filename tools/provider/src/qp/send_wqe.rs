@@ -40,7 +40,8 @@ const SEND_FLAGS: &FlagTable = &[
     (c::IBV_SEND_SIGNALED, SendWqe::SIGNALED),
     (c::IBV_SEND_SOLICITED, SendWqe::SOLICITED),
 ];
-/// The bits of `send_flags` that [`SEND_FLAGS`] translates. They are the lowest three.
+/// The bits of `send_flags` that [`SEND_FLAGS`] translates. They are the lowest three, so their
+/// value can index a table of eight entries.
 const SEND_FLAGS_MASK: u32 = c::IBV_SEND_FENCE | c::IBV_SEND_SIGNALED | c::IBV_SEND_SOLICITED;
 
 /// Returns the device's flags for `verbs_flags`. Flags that are not in `table` are dropped.
@@ -130,7 +131,7 @@ pub(super) fn flush(
     ))
 }
 
-/// Starts the WQE that binds `mw`. Only the lowest byte of its new key is taken from `rkey`.
+/// Starts the WQE that binds `mw`. Only the lowest byte of the MW's new rkey is taken from `rkey`.
 ///
 /// # Safety
 ///

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Definitions of the libibverbs functions that the tested verbs call. Each function accepts its
-//! uverbs command, unless [`fail_next_command`] has been called, and keeps the command's bytes for
-//! the test.
+//! Definitions of the libibverbs functions that the tested verbs call. A uverbs command succeeds,
+//! unless [`fail_next_command`] has been called or it would open a context. If the command has a
+//! driver's part, the test can read that part afterwards.
 //!
 //! The test program is not linked with libibverbs. A test of another verb fails to link until the
 //! functions that the verb calls are added here.
@@ -28,7 +28,7 @@ pub(super) const AV: AddressVector = AddressVector {
     hop_limit: 64,
 };
 
-// Each test runs on a thread of its own.
+// Each test runs on a thread of its own, so these variables are private to one test.
 thread_local! {
     // The error number that the next command returns, or 0. Taking it leaves 0.
     static NEXT_STATUS: Cell<c_int> = const { Cell::new(0) };
@@ -95,8 +95,9 @@ replace! {
         NEXT_STATUS.take()
     }
 
-    // These replace the functions of `helpers.c` that the provider refers to. If one were missing,
-    // the linker would take that whole file, which needs the real libibverbs.
+    // The three `ferry_*` functions replace those of `tools/provider/src/helpers.c` that the
+    // provider refers to. If one were missing, the linker would take that whole file, which needs
+    // the real libibverbs.
     fn ferry_get_context(
         _context: *mut c::verbs_context,
         _cmd: *mut c::ibv_get_context,

@@ -128,6 +128,7 @@ fn a_datagram_needs_an_ah_and_carries_its_address_vector() {
     assert_eq!(segment.av, AV);
     assert_eq!((segment.remote_qpn.0, segment.remote_qkey), (9, 0x1111));
 
+    // UD has no send with invalidate, even with a valid destination.
     wr.opcode = c::IBV_WR_SEND_WITH_INV;
     assert_eq!(qp.post_send(wr, &[]), Err(EINVAL));
 }
@@ -182,6 +183,7 @@ fn inline_data_is_gathered_from_the_sges_up_to_the_limit() {
     let one_byte_more = [inline_sge(&data), inline_sge(&data[..1])];
     let result = qp.post_send(inline_wr(c::IBV_WR_SEND), &one_byte_more);
     assert_eq!(result, Err(EINVAL));
+    // An RDMA read sends no data, so it cannot be inline.
     let result = qp.post_send(inline_wr(c::IBV_WR_RDMA_READ), &[inline_sge(&data)]);
     assert_eq!(result, Err(EINVAL));
     assert_eq!(qp.sq.count(), 1);

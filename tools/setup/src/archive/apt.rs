@@ -79,7 +79,8 @@ impl Apt<'_> {
         self.work_dir.join("lists")
     }
 
-    /// Fetches the indexes of `sources`, the text of a `sources.list`, in place of any earlier ones.
+    /// Fetches the indexes of `sources`, the text of a `sources.list`, in place of any earlier
+    /// ones.
     pub(super) fn update(&self, sources: &str) -> Result<()> {
         let _ = fs::remove_dir_all(self.lists_dir());
         fs::create_dir_all(self.lists_dir().join("partial"))?;

@@ -69,7 +69,8 @@ impl Origin {
         Ok(Self::Apt { url })
     }
 
-    /// Returns texts that tell this origin from any other, for the key of the packages' cache entry.
+    /// Returns texts that tell this origin from any other, for the key of the packages' cache
+    /// entry.
     pub(super) fn key_inputs(&self) -> Result<Vec<String>> {
         match self {
             Self::Apt { url } => Ok(vec![url.clone()]),
@@ -92,7 +93,8 @@ impl Origin {
         };
         let apt = Apt { setup, work_dir };
         if let Err(error) = apt.update(&format!("deb {url} {KERNEL_SUITE} main\n")) {
-            // Mirrors drop a release's backports some years after the release.
+            // Mirrors drop a Debian release's backports after some years. That is no error: with an
+            // empty index, the caller goes on to the snapshot archive.
             let message = error.to_string();
             if MISSING_SUITE_ERRORS
                 .iter()
@@ -146,7 +148,8 @@ fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(debs)
 }
 
-/// Makes an index from the control files of the packages in `folder`, whatever the files are called.
+/// Makes an index from the control files of the packages in `folder`, whatever the files are
+/// called.
 fn index_of_folder(setup: &Setup, folder: &Path) -> Result<Index> {
     const DEB_MOUNT: &str = "/run/deb";
     let mut text = String::new();

@@ -22,7 +22,8 @@ pub(crate) enum Part {
     Symbols,
 }
 
-/// The parts that are always fetched. The symbols are four times the size of all of these.
+/// The parts that are always fetched. The debugging symbols are four times the size of all of
+/// these, so they are fetched only for `ferry gdb`.
 const REQUIRED_PARTS: [Part; 7] = [
     Part::Base,
     Part::Image,
@@ -50,7 +51,8 @@ impl Release {
         format!("{}-{FLAVOR}", self.abi)
     }
 
-    /// Returns the names of the packages that hold `part`, the preferred one first. Any one will do.
+    /// Returns the names of the packages that hold `part`, the preferred one first. Any one will
+    /// do.
     pub(crate) fn package_names(&self, part: Part) -> Vec<String> {
         let name = self.name();
         match part {
@@ -68,7 +70,7 @@ impl Release {
         }
     }
 
-    /// Returns the release that `package` belongs to, if that is the package of common headers of a
+    /// Returns the release that `package` belongs to, if `package` holds the common headers of a
     /// release in `series`. Each release has exactly one such package.
     fn of_common_headers(package: &Package, series: &str) -> Option<Self> {
         let suffixed_abi = package.name.strip_prefix("linux-headers-")?;

@@ -16,8 +16,8 @@ use walkdir::{DirEntry, WalkDir};
 const GENERATED_DIRS: [&str; 4] = ["target", "corpus", "artifacts", "__pycache__"];
 const OWNER_CAN_EXECUTE: u32 = 0o100;
 
-/// Copies a file, or the file that a link leads to. Every user can read the copy, and can execute it
-/// if the owner can execute the original.
+/// Copies a file, or the file that a link leads to. Every user can read the copy, and can execute
+/// it if the owner can execute the original.
 pub(super) fn copy_file(original: &Path, copy: &Path) -> Result<()> {
     fs::create_dir_all(copy.parent().unwrap_or(copy))?;
     fs::copy(original, copy).with_context(|| format!("cannot copy {}", original.display()))?;

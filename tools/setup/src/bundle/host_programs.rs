@@ -57,7 +57,8 @@ fn libraries_of(tools: &HostTools, program: &str) -> Result<Vec<PathBuf>> {
     Ok(libraries)
 }
 
-/// Returns the programs, their libraries and loader, and QEMU's firmware, relative to the toolchain.
+/// Returns the programs, their libraries and loader, and QEMU's firmware, relative to the
+/// toolchain.
 pub(super) fn needed_files(tools: &HostTools) -> Result<BTreeSet<PathBuf>> {
     let mut files: BTreeSet<PathBuf> = FIRMWARE.iter().map(PathBuf::from).collect();
     files.insert(LOADER.into());

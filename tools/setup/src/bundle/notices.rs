@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Writes the licences of the Debian packages whose files are in a bundle, and a list that gives the
-//! source of each package.
+//! Writes the licences of the Debian packages whose files are in a bundle, and a list that gives
+//! the source of each package.
 //!
-//! `tools/licenses` does the same for the Rust crates. `notices.txt`, which the bundle carries as a
-//! `README`, explains the layout to its user.
+//! `tools/licenses` does the same for the Rust crates. `tools/setup/src/bundle/notices.txt`, which
+//! the bundle carries as a `README`, explains the layout to its user.
 //!
 //! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. The
 //! *toolchain* is the Debian root file system that has Ferry's compilers.
@@ -106,7 +106,7 @@ impl Notices<'_> {
         dpkg_deb.arg("--extract").arg(deb).arg(UNPACKED_MOUNT);
         capture(&mut dpkg_deb).context("cannot unpack the kernel's copyright file")?;
 
-        // The base package has only one possible name.
+        // The base package has only one possible name, so the list has one element.
         let base_package = &packages.release.package_names(Part::Base)[0];
         let linux = InstalledPackage {
             name: "linux".into(),

@@ -14,8 +14,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The file that Ferry writes last into a build directory that the toolchain has built. It holds the
-/// host's path of the kernel's source. `scripts/build-module` reads it too.
+/// The file that Ferry writes last into a build directory that it has made with the toolchain. It
+/// holds the host's path of the kernel's source. `scripts/build-module` reads it too.
 const COMPLETE_MARKER: &str = ".whole";
 
 /// Records that the toolchain has finished building `objtree` from the source in `srctree`.

@@ -32,7 +32,8 @@ pub(crate) const BOOT_MODULES: [KernelModule; 5] = [
     KernelModule::new("overlay", "OVERLAY_FS"),
 ];
 
-/// The RDMA drivers that a guest can load. `ferry.ko` is built out of tree, and needs only Rust.
+/// The RDMA drivers that a guest can load. `ferry.ko` is built out of tree and has no option in the
+/// kernel, so it is listed with `RUST`, which it needs.
 const DRIVERS: [KernelModule; 4] = [
     KernelModule::new(FERRY_DRIVER, "RUST"),
     KernelModule::new("efa", "INFINIBAND_EFA"),
@@ -134,7 +135,8 @@ impl Config {
                 missing.push(format!("CONFIG_{option}=n"));
             }
         }
-        // A built-in efa driver would bind to the device before ferry.ko is loaded.
+        // A built-in efa driver would bind to the NIC before ferry.ko is loaded, so efa must be a
+        // module.
         if driver == Some(FERRY_DRIVER) && self.value("INFINIBAND_EFA") == "y" {
             missing.push("CONFIG_INFINIBAND_EFA=m".into());
         }
@@ -150,7 +152,8 @@ mod tests {
     /// `changes` are appended to its configuration.
     fn missing_in_fast_kernel(changes: &str, driver: &str) -> Vec<String> {
         let fragment = include_str!("../../../../.config.fragment");
-        // Kconfig derives X86_64, and leaves the options that are off out of auto.conf.
+        // The fragment is made to look like an auto.conf: Kconfig would add X86_64, and leave out
+        // the options that are off.
         let mut config = Config::parse(&format!("{fragment}\nCONFIG_X86_64=y\n{changes}"));
         config.values.retain(|_, value| value != "n");
         config.missing_settings(Some(driver))

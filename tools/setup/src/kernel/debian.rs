@@ -5,8 +5,8 @@
 //! Its cache entry holds:
 //!
 //! - `vmlinux`: the kernel, decompressed.
-//! - `modules` and `modules.erofs`: Debian's modules, as a directory and as an image for the guests.
-//! - `source`: the few parts of the kernel's source that are needed.
+//! - `modules` and `modules.erofs`: Debian's modules, as a directory and as the guests' image.
+//! - `source`: the parts of the kernel's source for the Rust metadata, and for `efa` and `siw`.
 //! - `tree`: Debian's headers, plus the metadata of the kernel's Rust crates, which Debian omits.
 //!
 //! A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the inputs that it
@@ -94,7 +94,8 @@ impl DebianKernel {
 
 /// Returns the name of the kernel's cache entry.
 pub(super) fn entry_name(setup: &Setup, packages: &KernelPackages) -> Result<String> {
-    // Only the version of rustc that wrote a crate's metadata can read it.
+    // Only the version of rustc that wrote a crate's metadata can read it, so that version is part
+    // of the key.
     let rustc_version = toolchain::rustc_version(setup)?;
     let key = key([LAYOUT_VERSION, &packages.release.version, &rustc_version]);
     Ok(format!("debian-{key}"))
@@ -112,8 +113,8 @@ fn decompress_kernel(sandbox: &Sandbox, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes the kernel's build directory from the headers that are unpacked in the working directory of
-/// `sandbox`.
+/// Makes the kernel's build directory from the headers that are unpacked in the working directory
+/// of `sandbox`.
 fn make_objtree(sandbox: &Sandbox, release: &Release, log: &Path) -> Result<()> {
     let flavor_headers = format!("usr/src/linux-headers-{}", release.name());
     let common_headers = format!("usr/src/linux-headers-{}-common", release.abi);

@@ -25,7 +25,8 @@ const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 /// A source tree of Linux.
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
-    /// A text that tells this source from others. It is part of the key of each kernel built from it.
+    /// A text that tells this source from others. It is part of the key of each kernel built from
+    /// it.
     pub(super) version: String,
 }
 

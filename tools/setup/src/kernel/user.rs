@@ -18,7 +18,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The Makefile that Kbuild generates for an `O=` build sets `KBUILD_OUTPUT` within this many lines.
+/// The Makefile that Kbuild generates for an `O=` build sets `KBUILD_OUTPUT` within this many
+/// lines.
 const GENERATED_MAKEFILE_LINES: usize = 4;
 
 /// Whether the toolchain's `compiler` prints `version_text` as its version.
@@ -56,7 +57,8 @@ fn sandbox_with_compilers(setup: &Setup, config: &Config) -> Result<Sandbox> {
         .sandbox(Path::new("/"))?
         .read_only(setup.sources.join("scripts"), SCRIPTS_MOUNT)
         .writable("/tmp", "/tmp");
-    // The user's compilers may be found only through `PATH` and other variables.
+    // The user's compilers may be found only through `PATH` and other variables, so the sandbox
+    // gets the whole environment.
     for (name, value) in env::vars_os() {
         sandbox = sandbox.env(name, value);
     }
@@ -90,8 +92,8 @@ fn find_srctree(objtree: &Path) -> Srctree {
             mount_point: LINUX_MOUNT.into(),
         };
     }
-    // After a build with `O=` there is a link to the source. Otherwise `objtree` itself is the
-    // source.
+    // After a build with `O=` there is a symbolic link to the source. Otherwise `objtree` itself is
+    // the source.
     let link = objtree.join("source");
     let host_path = link.canonicalize().unwrap_or(objtree.into());
     Srctree {
@@ -131,7 +133,8 @@ pub(super) fn open<'a>(
     let missing = config.missing_settings(driver);
     ensure!(missing.is_empty(), "{subject} needs {}", missing.join(", "));
 
-    // QEMU can start an ELF file only through the PVH entry point.
+    // QEMU can start `vmlinux`, an ELF file, only through the PVH entry point. A kernel without one
+    // boots from its bzImage.
     let image_name = if config.is_on("PVH") {
         "vmlinux"
     } else {

@@ -72,7 +72,8 @@ fn mount_contents(
         }
         let leads_to_reserved = reserved.iter().any(|reserved| reserved.starts_with(&path));
         if leads_to_reserved {
-            // A link is left out, since bubblewrap would follow it to create the mount point.
+            // A symbolic link is left out, since bubblewrap would follow it to create the mount
+            // point.
             if file_type.is_dir() {
                 create_dir(bwrap, &path);
                 mount_contents(bwrap, &entry.path(), &path, reserved)?;

@@ -36,8 +36,8 @@ const SYSTEM_DIRS: [(&str, u32); 4] = [
     ("run", 0o755),
     ("tmp", 0o1777),
 ];
-/// A stand-in for `/proc/self/maps`. The kernel's objtool refuses to start unless it finds a stack in
-/// that file, though it needs the address only to report a crash.
+/// A stand-in for `/proc/self/maps`. The kernel's objtool refuses to start unless it finds a stack
+/// in that file, though it needs the address only to report a crash.
 const FAKE_MAPS: &str = "7ffffffde000-7ffffffff000 rw-p 00000000 00:00 0 [stack]\n";
 
 /// Creates in `jail` what programs expect of `/dev`, `/proc`, `/run` and `/tmp`.

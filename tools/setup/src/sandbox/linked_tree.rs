@@ -55,8 +55,8 @@ fn make_room(destination: &Path, metadata: &Metadata) -> io::Result<bool> {
     Ok(true)
 }
 
-/// Puts the file or link `source`, which has `metadata`, at `destination`. For a directory it
-/// creates an empty one.
+/// Puts the file or symbolic link `source`, which has `metadata`, at `destination`. For a directory
+/// it creates an empty one.
 fn link_or_copy(source: &Path, metadata: &Metadata, destination: &Path) -> io::Result<()> {
     let is_needed = make_room(destination, metadata)?;
     if !is_needed {
@@ -75,14 +75,15 @@ fn link_or_copy(source: &Path, metadata: &Metadata, destination: &Path) -> io::R
             return Ok(());
         }
         fs::copy(source, destination)?;
-        // make and cargo decide by the modification time what to build again.
+        // make and cargo decide by the modification time what to build again, so the copy gets the
+        // original's.
         File::open(destination)?.set_modified(metadata.modified()?)?;
     }
     lchown(destination, Some(metadata.uid()), Some(metadata.gid()))
 }
 
-/// Joins `relative` to `top`. Unlike [`Path::join`], it adds no slash for an empty path, since `top`
-/// may be a file.
+/// Joins `relative` to `top`. Unlike [`Path::join`], it adds no slash for an empty path, since
+/// `top` may be a file.
 fn join(top: &Path, relative: &Path) -> PathBuf {
     if relative.as_os_str().is_empty() {
         top.into()
@@ -100,8 +101,8 @@ pub(super) struct LinkedTree {
 }
 
 impl LinkedTree {
-    /// Makes `copy` from `original`. The paths `hidden` below `copy` are left out, with all that they
-    /// would contain.
+    /// Makes `copy` from `original`. The paths `hidden` below `copy` are left out, with all that
+    /// they would contain.
     pub(super) fn create(original: &Path, copy: &Path, hidden: &[PathBuf]) -> Result<Self> {
         let mut tree = Self {
             original: original.canonicalize()?,
@@ -123,7 +124,8 @@ impl LinkedTree {
                 Err(error) => Err(error.into()),
             };
             match result {
-                // Another build is at work in the original, and has just removed the file.
+                // Another build is at work in the original, and has just removed the file, so the
+                // copy does without it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 _ => result.with_context(|| format!("cannot copy {}", tree.original.display()))?,
             }
@@ -142,6 +144,7 @@ impl LinkedTree {
         let destination = join(&self.copy, self.relative_path(entry));
         let is_hidden = entry.depth() > 0 && hidden.contains(&destination);
         // The copy is made in Ferry's cache, which may lie inside a checkout that is being copied.
+        // The copy must not be copied into itself.
         let contains_copy = self.copy.starts_with(entry.path());
         is_hidden || contains_copy
     }
@@ -156,8 +159,9 @@ impl LinkedTree {
         Ok(())
     }
 
-    /// Carries back to the original each file that has been created, changed or removed in the copy,
-    /// except under the paths `hidden`. Other files are not touched, so the user's own edits stay.
+    /// Carries back to the original each file that has been created, changed or removed in the
+    /// copy, except under the paths `hidden`. Other files are not touched, so the user's own edits
+    /// stay.
     pub(super) fn write_back(mut self, hidden: &[PathBuf]) -> Result<()> {
         let is_visible = |entry: &DirEntry| {
             entry.depth() == 0 || !hidden.iter().any(|path| path == entry.path())

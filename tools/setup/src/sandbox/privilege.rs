@@ -49,8 +49,8 @@ impl Privilege {
         }
     }
 
-    /// Returns a way into a sandbox with `users`. If that is sudo, the user is told why, and is asked
-    /// for any password during this call.
+    /// Returns a way into a sandbox with `users`. If that is sudo, the user is told why, and is
+    /// asked for any password during this call.
     pub(super) fn acquire(tools: &HostTools, users: Users) -> Result<Self> {
         static SUDO_EXPLAINED: Once = Once::new();
         let reason = match Self::without_sudo(tools, users) {

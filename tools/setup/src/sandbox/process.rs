@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry sandbox`: the process that has the privilege to enter a sandbox. It runs the command there,
-//! and cleans up what the unprivileged `ferry` could not.
+//! `ferry sandbox`: the process that has the privilege to enter a sandbox. It runs the command
+//! there, and cleans up what the unprivileged `ferry` could not.
 //!
 //! A *sandbox* runs a command on the host with another directory as its `/`.
 
@@ -98,7 +98,8 @@ fn write_injected_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<ReplacedFi
     for file in &sandbox.injected_files {
         let host_path = path_on_host(root, &file.path);
         let old_contents = fs::read(&host_path).ok();
-        // The old file may be a hard link to a file in the cache, which must not change.
+        // The old file may be a hard link to a file in the cache, which must not change. So the old
+        // file is removed, and not overwritten.
         let _ = fs::remove_file(&host_path);
         fs::create_dir_all(host_path.parent().unwrap_or(root))?;
         fs::write(&host_path, &file.contents)?;
@@ -113,7 +114,8 @@ fn write_injected_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<ReplacedFi
 /// Runs `job` in a temporary chroot that imitates the mounts of `sandbox`, and returns the job's
 /// exit status.
 fn run_in_chroot(sandbox: &Sandbox, job: &Job<'_>) -> Result<u8> {
-    // The directory is named like a cache entry, so that `ferry cache clean` removes a leftover one.
+    // The directory is named like a cache entry, so that `ferry cache clean` removes a leftover
+    // one.
     let name = format!("chroot-{}", key([fastrand::u64(..).to_ne_bytes()]));
     // The name is random already, so `tempfile` must append nothing to it.
     let private_dir = tempfile::Builder::new()
@@ -194,7 +196,8 @@ pub fn enter_sandbox(description_file: &Path, argv: &[OsString]) -> Result<u8> {
     let job = Job::new(argv)?;
     let result = if let Some(edit) = &sandbox.image_edit {
         let result = edit_image(sandbox.clone(), edit, &job);
-        // The unprivileged caller could not remove the files of other owners.
+        // The unpacked files are removed here, because some belong to other users, and the
+        // unprivileged caller could not remove those.
         let _ = fs::remove_dir_all(sandbox.root());
         result
     } else if has_namespaces(&sandbox.tools) {

@@ -114,7 +114,7 @@ unsafe extern "C" fn wr_send_inv(qp_ex: *mut c::ibv_qp_ex, invalidate_rkey: u32)
     batch.begin_wr(SendWqeBuilder::send_with_inv(invalidate_rkey));
 }
 
-/// Implements `ibv_wr_send_tso()`.
+/// Implements `ibv_wr_send_tso()`, by failing the batch: the device has no segmentation offload.
 ///
 /// # Safety
 ///

@@ -49,7 +49,8 @@ fn length_without_signature(module: &[u8]) -> Option<usize> {
 /// Cuts the signature off each module under `dir`.
 ///
 /// An emulated CPU takes as long to verify a module's signature as to load the module. apt has
-/// verified the package that the modules came in.
+/// verified the package that the modules came in, unless the user has supplied it through
+/// `FERRY_KERNEL_DEBS`.
 pub(super) fn remove_module_signatures(dir: &Path) -> Result<()> {
     for entry in WalkDir::new(dir) {
         let path = entry?.into_path();
