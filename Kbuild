@@ -4,7 +4,7 @@
 # the rdma crate with its C helpers. These variables can be set on make's command line:
 #
 #   CONFIG_FERRY_KUNIT_TEST=y   adds the KUnit suites of the driver and of the rdma crate
-#   CONFIG_FERRY_CLIENTS=m      also builds the sample kernel client, and the modules that tests load
+#   CONFIG_FERRY_CLIENTS=m      also builds the modules in samples/kernel and tools/tests/kernel
 #   CONFIG_FERRY_WERROR=y       makes the compilers' warnings errors
 
 rdma := drivers/infiniband/rust
@@ -15,7 +15,8 @@ ccflags-y += -I$(src)/include
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror
 rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings
 
-# The sources test the options that they have in the kernel's tree.
+# The sources select their tests by the Kconfig options of a build in the kernel's tree. Outside the
+# tree there are no such options, so they are set here.
 ifdef CONFIG_FERRY_KUNIT_TEST
 ifneq ($(CONFIG_KUNIT),y)
 $(error CONFIG_FERRY_KUNIT_TEST needs a kernel with CONFIG_KUNIT=y)
@@ -24,6 +25,7 @@ CONFIG_RUST_RDMA_KUNIT_TEST := y
 RUSTFLAGS_$(driver)/ferry.o += --cfg CONFIG_INFINIBAND_FERRY_KUNIT_TEST
 endif
 
+# This defines rdma-objects, rdma-crate, rdma-rustflags and bindgen-cflags.
 include $(src)/$(rdma)/Kbuild.include
 
 obj-m += ferry.o
@@ -37,7 +39,8 @@ clean-files += $(driver)/abi/libferry_abi.rmeta
 RUSTFLAGS_$(driver)/ferry.o += $(rdma-rustflags) $(abi-rustflags)
 $(obj)/$(driver)/ferry.o: $(rdma-crate) $(abi-crate)
 
-# check_abi.rs has no code. It fails to compile if the user ABI's C header and its Rust layouts differ.
+# scripts/check_abi.rs adds no code to the module. It fails to compile if ferry-abi.h, as bindgen
+# translates it here, differs from the layouts in the ferry_abi crate.
 quiet_cmd_abi_bindgen = BINDGEN $@
       cmd_abi_bindgen = $(BINDGEN) $< -o $@ --use-core --no-layout-tests --no-doc-comments \
 	--allowlist-item '(ferry|FERRY)_.*' -- $(bindgen-cflags)

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs of the AWS Elastic Fabric Adapter (EFA).
+//! The verbs of EFA.
 //!
 //! This file implements [`rdma::Operations`], mostly by calling the module of each kind of object.
 //! Processes use the device through rdma-core's unchanged `libefa`, so the data that is exchanged
-//! with them, and the errors, are those of the kernel's `efa` driver, called *the C driver* here.
+//! with them, and the errors, are those of the kernel's `efa` driver.
 
 mod ah;
 mod comp_cntr;
@@ -343,7 +343,7 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 
     fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
-        // The C driver gives this error, and not `EBUSY`, for an MR that is in use.
+        // The kernel's `efa` driver gives `EINVAL`, and not `EBUSY`, for an MR that is in use.
         mr.try_destroy(EINVAL)
     }
 

@@ -6,8 +6,10 @@
 //! above it:
 //!
 //! - [`hw`] talks to a device: registers, admin commands, event queues and resets.
-//! - [`verbs`] has the objects that both devices have, such as PDs and MRs.
-//! - [`kverbs`] has what both devices' data paths for kernel clients share.
+//! - [`verbs`] has the objects that are the same on both devices, such as PDs and MRs.
+//! - [`kverbs`] has what both devices' data paths share. Only *kernel clients*, such as NVMe-oF,
+//!   post and poll through the driver. "Client" in this crate means such kernel code, and not a
+//!   process.
 //! - [`efa`] and [`roce`] present each device to the RDMA core. They do not use each other.
 //! - [`instance`] sets a device up and registers it. An instance lasts until the next reset.
 //! - [`recovery`] replaces the instance when the device has had to be reset.
@@ -70,9 +72,9 @@ const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
 
 /// The devices that the driver binds.
 ///
-/// This is not a `pci_device_table!`, because that macro would give the module aliases. Merely
-/// installing the module would then have udev load it beside the kernel's `efa`, and chance would
-/// decide which of the two gets the device.
+/// This is not a `pci_device_table!`, because that macro would give the module aliases. Once the
+/// module was installed, udev would then load it beside the kernel's `efa`, and chance would decide
+/// which of the two gets the device.
 static PCI_TABLE: IdArray<pci::DeviceId, DeviceType, 6> = IdArray::new([
     (efa_id(0), &DeviceType::Efa),
     (efa_id(1), &DeviceType::Efa),

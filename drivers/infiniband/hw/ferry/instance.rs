@@ -24,7 +24,7 @@ use kernel::{
 };
 use rdma::support::{self, MsixVectors};
 
-/// Whether a PCI function is an AWS Elastic Fabric Adapter (EFA) or Ferry's emulated RoCE device.
+/// Whether a PCI function is an EFA or Ferry's emulated RoCE device.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DeviceType {
     Efa,
@@ -59,7 +59,8 @@ enum Registration<'a> {
 
 /// A working device, registered with the RDMA core. Dropping it unregisters and resets the device.
 ///
-/// The order of the fields matters, because they are dropped in that order.
+/// The fields are dropped in order. So the device is unregistered first, while the admin commands
+/// that destroy its objects can still be completed by their interrupt.
 pub(crate) struct Instance<'a> {
     _registration: Registration<'a>,
     _reset_on_shutdown: ResetOnShutdown<'a>,
@@ -109,7 +110,7 @@ impl<'a> Instance<'a> {
         caps: &RegisterCaps,
         shutdown: &Arc<Shutdown<'a>>,
     ) -> Result<Self> {
-        // One vector is for the admin queue, and the others are for completions.
+        // One vector is for the admin queue, and each CPU can have one for the events of CQs.
         let max_vectors = 1 + support::num_online_cpus();
         #[expect(unsafe_code)]
         // SAFETY: The vectors are dropped in this function or with the instance, and so at unbind
@@ -140,6 +141,7 @@ impl<'a> Instance<'a> {
         let eqs = create_event_queues(&hardware, &features, &mut interrupts)?;
 
         // After a device reset, the CQs have to flush their WRs and the RoCE port has to go down.
+        // So the CQs' listeners and the port's event handler are told of resets.
         let mut reset_listeners = ResetListeners::new();
         for eq in &eqs {
             reset_listeners.push(eq.listeners.clone(), GFP_KERNEL)?;

@@ -21,10 +21,10 @@ use kernel::{
 };
 use rdma::support::Job;
 
-/// How many restarts are tried between one bind and the next.
+/// How many restarts are tried while the driver is bound. Those that succeed count too.
 const MAX_RESTARTS: u32 = 5;
-/// How many periods of this work pass between a reset and the restart, so that clients can first
-/// get `IB_EVENT_DEVICE_FATAL`.
+/// How many periods of this work pass between a reset and the restart, so that the `rdma` crate can
+/// first send `IB_EVENT_DEVICE_FATAL` to kernel clients and processes.
 const RESTART_DELAY_PERIODS: u32 = 2;
 
 /// The present instance, and the counts that decide when and whether the device is restarted.
@@ -108,7 +108,7 @@ impl Job for Recovery<'_> {
         let mut state = self.state.lock();
         if let Some(Instance { hardware, .. }) = &state.instance {
             hardware.retry_deferred();
-            // A device whose admin queue has failed is reset here, once it has no active QP.
+            // A device whose admin queue has been closed is reset here, once it has no active QP.
             hardware.reset_if_idle();
             // A device whose reset has failed may still do DMA, so it is never restarted.
             if !hardware.is_reset() {

@@ -99,7 +99,8 @@ use zerocopy::Immutable;
 
 /// The access bits that a caller can ask for in an MR.
 ///
-/// No memory is known to be persistent, and only `reg_odp_mr` sets `ON_DEMAND`.
+/// `FLUSH_PERSISTENT` is left out because no memory is known to be persistent, and `ON_DEMAND`
+/// because only `reg_odp_mr` sets it.
 const SUPPORTED_ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
 
 /// The `vlan_id` of a GID that is on no VLAN.
@@ -148,14 +149,15 @@ pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let builder = roce.builder(rdma::NodeType::IbCa, Some(c"Ferry RoCE"))?;
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.odp(&events.odp_mrs);
-    // This enables XRC, SRQs and MWs, and pairs the port with the netdev that has the address
+    // `xrc` also enables SRQs. `roce` pairs the RDMA port with the netdev whose MAC address is
     // `mac`.
     builder.xrc().mw().roce(&events.port, mac)
 }
 
 /// Returns the device's access bits for a process's pinned MR.
 fn user_mr_access(flags: AccessFlags) -> Result<u8> {
-    // `IB_ACCESS_HUGETLB` is only a hint. The page size is chosen from the pinned memory itself.
+    // `IB_ACCESS_HUGETLB` is only a hint, and is dropped. The page size is chosen from the pinned
+    // memory itself.
     access_bits(flags & !Access::Hugetlb, SUPPORTED_ACCESS)
 }
 

@@ -2,8 +2,9 @@
 
 //! The driver's KUnit suites, and the stand-ins for the device that they share.
 //!
-//! The suites run when the module is loaded, and need no device. Where the device's interface fixes
-//! a value, the tests expect it as a number, so that they catch a wrong constant in `ferry_abi`.
+//! The suites need no device. They run when the module is loaded or, if the driver is built in,
+//! when the kernel boots. Where the device's interface fixes a value, the tests expect it as a
+//! number, so that they catch a wrong constant in `ferry_abi`.
 
 mod admin;
 mod page_list;
@@ -74,7 +75,7 @@ fn produce<T: Phased>(ring: TestMemory<'_>, depth: usize, count: usize, mut entr
     ring.store(count % depth * size_of::<T>() / WORD_SIZE, &entry)
 }
 
-/// A fast-registration MR with a fixed key and fixed addresses, all of them arbitrary.
+/// A fast-registration MR with a fixed lkey and fixed addresses, all of them arbitrary.
 struct TestMr;
 
 impl FastRegMr for TestMr {

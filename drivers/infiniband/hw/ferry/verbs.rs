@@ -25,7 +25,8 @@ use rdma::{
 /// The number of the port. Both devices have only one.
 pub(crate) const PORT_NUM: u32 = 1;
 
-/// Fails with `EOPNOTSUPP` if a provider has sent driver-specific data to a verb that takes none.
+/// Fails with `EOPNOTSUPP` if a provider has sent nonzero driver-specific data to a verb that takes
+/// none.
 ///
 /// `udata` is `None` if the caller is a kernel client.
 pub(crate) fn check_no_request(udata: Option<&Udata>) -> Result {

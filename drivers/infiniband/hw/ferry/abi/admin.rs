@@ -23,7 +23,8 @@ pub use stats::*;
 use crate::{Field, Split64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The payload of an admin command. Its type determines the opcode and the type of the reply.
+/// The payload of an admin command. The payload's Rust type determines the opcode and the type of
+/// the reply.
 pub trait Command: FromBytes + IntoBytes + Immutable + core::fmt::Debug {
     /// The opcode that is sent with this payload.
     const OPCODE: Opcode;
@@ -106,7 +107,7 @@ ids! {
     CqId(u16);
     /// The number of an event queue (EQ), on which armed CQs report new completions.
     EqId(u16);
-    /// The handle by which admin commands refer to a queue pair (QP).
+    /// The handle by which admin commands refer to a QP. On the RoCE device it is the QP's number.
     QpHandle(u32);
     /// The number by which peers and CQEs refer to an EFA QP.
     Qpn(u16);

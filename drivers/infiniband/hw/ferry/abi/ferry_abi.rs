@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The interface between Ferry's two devices and the software that drives them: registers, admin
-//! commands, events, work queue entries (WQEs), completion queue entries (CQEs) and the logic of
-//! their rings.
+//! commands, events, WQEs, CQEs and the logic of their rings.
 //!
-//! The top-level modules describe AWS's Elastic Fabric Adapter (EFA), with the names that the C
-//! driver in `drivers/infiniband/hw/efa` uses, less their `efa_admin_`, `efa_io_` or `EFA_REGS_`
-//! prefix. Ferry's RoCE device shares EFA's registers, admin queue and page lists, and [`roce`]
-//! describes what it adds.
+//! The top-level modules describe EFA, mostly with the names that the C driver in
+//! `drivers/infiniband/hw/efa` uses, less their `efa_admin_`, `efa_io_` or `EFA_REGS_` prefix.
+//! Ferry's RoCE device shares EFA's registers, admin queue and page lists, and [`roce`] describes
+//! what it adds. *Software* is whoever posts to a queue or polls it: the driver for a kernel
+//! client, and the libibverbs provider for a process.
 //!
 //! Kbuild builds this crate for the driver, and cargo builds it for the emulated devices and for
 //! `libferry`, the RoCE device's libibverbs provider. It therefore uses only `core` and `zerocopy`,

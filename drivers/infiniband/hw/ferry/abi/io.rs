@@ -172,11 +172,11 @@ impl TxWqe {
     pub const HAS_IMM: u16 = 1 << 4;
     /// `data` holds the message itself.
     pub const INLINE_MSG: u16 = 1 << 5;
-    /// The phase bit, which is 0 in the first pass over the ring and flips with each pass.
+    /// The phase bit, which flips with each pass over the ring. Unlike a CQE's, it starts at 0.
     pub const PHASE: u16 = 1 << 8;
     /// Asks for a CQE even if the WR succeeds.
     pub const COMP_REQ: u16 = 1 << 12;
-    /// The bits that every WQE must set: `META_DESC`, `FIRST` and `LAST`.
+    /// The bits that every WQE must set: C's `META_DESC`, `FIRST` and `LAST`.
     pub const REQUIRED: u16 = (1 << 7) | (1 << 10) | (1 << 11);
     /// The bits that every WQE must leave clear.
     pub const RESERVED: u16 = (1 << 6) | (1 << 9) | (0b111 << 13);
@@ -222,8 +222,8 @@ impl Cqe {
     /// No receive WQE was consumed, so `req_id` has no meaning.
     pub const UNSOLICITED: u8 = 1 << 7;
 
-    /// Creates the CQE for the WR `req_id`. `op_type` is raw, because the CQE of a malformed WQE
-    /// repeats whatever that WQE held.
+    /// Creates the CQE for the WR `req_id`. `op_type` is a plain integer, because the CQE of a
+    /// malformed WQE repeats whatever that WQE held.
     pub fn new(
         qp_num: Qpn,
         queue_type: QueueType,

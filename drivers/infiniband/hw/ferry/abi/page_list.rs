@@ -9,7 +9,8 @@
 //!   [`INLINE_PBL_SIZE`](crate::admin::INLINE_PBL_SIZE) entries.
 //! - A *direct* list is contiguous in DMA address space.
 //! - An *indirect* list is cut into *blocks*. The addresses of the blocks are listed in *chunks*,
-//!   and each chunk ends with a [`CtrlBuffInfo`] that links to the next chunk.
+//!   and each chunk ends with a *link*: a [`CtrlBuffInfo`] that points to the next chunk, or is
+//!   zero in the last.
 //!
 //! C source: [`efa_verbs.c`](srctree/drivers/infiniband/hw/efa/efa_verbs.c)
 

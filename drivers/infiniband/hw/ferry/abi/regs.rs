@@ -2,9 +2,10 @@
 
 //! EFA's PCI ids, and the 32-bit registers that both EFA and Ferry's RoCE device have in BAR 0.
 //!
-//! A constant of type `usize` is the byte offset of a register, and the constants after it are that
-//! register's fields. A DMA address takes two registers, with the low half first. AQ is the admin
-//! queue, ACQ the admin completion queue, and AENQ the asynchronous event notification queue.
+//! Except for `SIZE`, a constant of type `usize` is the byte offset of a register. Its fields
+//! follow it, except that those of the queues' `_CAPS` registers are listed together. A DMA address
+//! takes two registers, with the low half first. AQ is the admin queue, ACQ the admin completion
+//! queue, and AENQ the asynchronous event notification queue.
 //!
 //! C header: [`efa_regs_defs.h`](srctree/drivers/infiniband/hw/efa/efa_regs_defs.h)
 
@@ -12,7 +13,7 @@ use crate::Field;
 
 /// Amazon's PCI vendor ID.
 pub const VENDOR_ID: u16 = 0x1d0f;
-/// The PCI device IDs of the generations of AWS's Elastic Fabric Adapter (EFA), oldest first.
+/// The PCI device IDs of the generations of EFA, oldest first.
 pub const DEVICE_IDS: [u16; 5] = [0xefa0, 0xefa1, 0xefa2, 0xefa3, 0xefa4];
 /// The BAR that holds the registers.
 pub const REG_BAR: u32 = 0;
@@ -43,7 +44,7 @@ pub const AQ_CAPS: usize = 0x18;
 pub const ACQ_BASE: usize = 0x20;
 /// The ACQ's [`QUEUE_DEPTH`], [`QUEUE_ENTRY_SIZE`] and [`QUEUE_MSIX_VECTOR`].
 pub const ACQ_CAPS: usize = 0x28;
-/// The AQ's producer doorbell: the number of commands submitted so far.
+/// The AQ's producer doorbell: the number of commands submitted so far, modulo 2^16.
 pub const AQ_PROD_DB: usize = 0x2c;
 /// The AENQ's [`QUEUE_DEPTH`], [`QUEUE_ENTRY_SIZE`] and [`QUEUE_MSIX_VECTOR`].
 pub const AENQ_CAPS: usize = 0x34;
@@ -80,8 +81,8 @@ pub const DEV_STS_RESET_IN_PROGRESS: u32 = 1 << 3;
 /// The device has failed, and does nothing until it is reset.
 pub const DEV_STS_FATAL_ERROR: u32 = 1 << 5;
 
-/// Reads a register without an MMIO read: the device writes the value to host memory, as an
-/// [`MmioReadResp`].
+/// Writing this register reads another one, without an MMIO read: the device writes the value to
+/// host memory, as an [`MmioReadResp`].
 pub const MMIO_REG_READ: usize = 0x5c;
 /// A number that the response repeats.
 pub const MMIO_REG_READ_REQ_ID: Field = Field::new(15, 0);

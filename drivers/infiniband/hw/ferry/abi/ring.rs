@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Positions in rings whose entries carry a phase bit: the admin queues, the event queues, and
-//! EFA's work queues and CQs.
+//! Positions in rings whose entries carry a phase bit: the admin queues, the event queues and EFA's
+//! CQs. EFA's work queues use these positions too, but not their phase: a send WQE's phase bit
+//! starts at 0, and a receive descriptor has none.
 
 /// A position in a ring whose number of entries is a power of two.
 ///
 /// The ring starts out zeroed. The producer sets the *phase bit* of each entry to 1 in its first
-/// pass over the ring, to 0 in the second, and so on. The consumer thus recognises a new entry by
+/// pass over the ring, to 0 in the second, and so on. The consumer thus recognizes a new entry by
 /// its phase bit being equal to [`Cursor::phase`], and needs no producer index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
@@ -44,7 +45,8 @@ impl Cursor {
         self.count
     }
 
-    /// Returns the low 16 bits of [`Self::count`], which is what a doorbell carries.
+    /// Returns the low 16 bits of [`Self::count`], which is what the doorbell of the admin queue or
+    /// of an EFA work queue carries.
     pub fn doorbell(self) -> u16 {
         self.count as u16
     }

@@ -26,13 +26,13 @@ pub const DEVICE_ID: u16 = 0x10f0;
 pub const VERSION: u8 = 2;
 
 /// The number of bytes that each user access region (UAR) has in the doorbell BAR. A UAR belongs to
-/// one process, or to all kernel clients, and its first 32 bits are their doorbell.
+/// one process, or to all kernel clients, and its first 32 bits are the doorbell of all their QPs.
 pub const UAR_SIZE: u32 = 64 << 10;
 /// The offset in a UAR of the device's clock, which must be read as one 64-bit word.
 pub const CLOCK_OFFSET: usize = 8;
 /// The frequency of the device's clock, which counts nanoseconds.
 pub const CLOCK_KHZ: u64 = 1_000_000;
-/// The number of the general services interface (GSI) QP, which takes management datagrams.
+/// The number of the GSI QP, which takes management datagrams.
 pub const GSI_QPN: u32 = 1;
 /// The destination QP number of a datagram to a multicast group.
 pub const MULTICAST_QPN: u32 = 0xff_ffff;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tables of the outstanding work requests (WRs) of queues that complete in any order: the RoCE
-//! device's SRQs, and EFA's send and receive queues.
+//! Tables of the outstanding WRs of queues that complete in any order: the RoCE device's SRQs, and
+//! EFA's send and receive queues.
 //!
-//! A WQE has no room for the 64-bit `wr_id`. It carries a small number instead, the *tag*, which
-//! the device repeats in the CQE. The tag is the index of the slot in which the table keeps what
-//! the completion needs to know about the WR. Tags from the device are not trusted: one that names
-//! no outstanding WR yields `None`.
+//! In place of the 64-bit `wr_id`, a WQE carries a small number, the *tag*, which the device
+//! repeats in the CQE. The tag is the index of the slot in which the table keeps what the
+//! completion needs to know about the WR. Tags from the device are not trusted: one that names no
+//! outstanding WR yields `None`.
 //!
 //! The tables do not allocate. Their owner provides the slots, in a `KVVec` or a `Vec`.
 
@@ -32,8 +32,8 @@ impl<T> Default for Slot<T> {
 #[derive(Debug)]
 pub struct TagTable<S> {
     slots: S,
-    /// The head of the list of free slots. The list ends with the number of slots, which is the tag
-    /// of the first slot that [`TagTable::grow_into`] adds.
+    /// The head of the list of free slots. The last free slot points to the tag that equals the
+    /// number of slots. So the slots that [`TagTable::grow_into`] adds continue the list.
     first_free: u32,
 }
 
@@ -186,7 +186,7 @@ impl<T: Copy, S: DerefMut<Target = [OrderedSlot<T>]>> OrderedTagTable<S> {
         self.table.next_tag()
     }
 
-    /// Returns the WR that a link points to, or `None` at either end of the list.
+    /// Returns the WR that an `older` or `newer` tag names, or `None` at either end of the list.
     #[inline]
     fn follow(&mut self, link: Option<u32>) -> Option<&mut Linked<T>> {
         self.table.get_mut(link?)

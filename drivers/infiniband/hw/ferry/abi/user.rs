@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The driver-specific data of uverbs commands on EFA: what the driver exchanges with `libefa`,
-//! rdma-core's provider for EFA.
+//! rdma-core's provider for EFA. A command here comes from a process, and is not an admin command.
 //!
 //! `CreateQpCmd` stands for `struct efa_ibv_create_qp`, `CreateQpResp` for
 //! `struct efa_ibv_create_qp_resp`, and so on. An `mmap_key` is the offset to pass to `mmap()`, and

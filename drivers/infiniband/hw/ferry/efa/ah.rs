@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! EFA's address handles (AHs).
+//! EFA's AHs.
 //!
 //! The device allows only one AH for each PD and destination GID, but verbs allow any number. So
 //! the verbs' AHs with the same PD and GID share one AH in the device.
@@ -91,7 +91,7 @@ impl<'a> Ah<'a> {
             Ok(handle)
         };
         let cache = &pd.specific;
-        // The last closure reads the AH's number, whether the AH is new or was in the cache.
+        // The last closure reads the AH's number, whether the AH is new or the PD already had it.
         let (device_ah, id) = cache.get_or_create(dgid, create, |handle| Ok(handle.live()?.ah))?;
         if let Some(udata) = udata {
             udata.respond(&CreateAhResp {

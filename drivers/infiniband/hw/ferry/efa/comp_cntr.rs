@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion counters, which let a process count its completions without polling a CQ.
+//! Completion counters, which let a process count its completions without polling a CQ
+//! (`ibv_create_comp_cntr()`).
 //!
 //! A completion counter has two entries, one for successes and one for errors. Each entry is one of
 //! the device's *event counters*, whose value the device writes to the process's memory.
@@ -201,8 +202,9 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
             .run(&AttachEventCounter { attachment: comp })?;
         let result = self.hardware.run(&AttachEventCounter { attachment: err });
         if result.is_err() {
-            // If the detach fails too, the event counter of successes stays in use. The driver then
-            // keeps its memory pinned until a later destroy succeeds, or the device is reset.
+            // Undo the first attach. If the detach fails too, the event counter of successes stays
+            // attached, and the device refuses to destroy it. The driver then keeps its memory
+            // pinned until a later destroy succeeds, or the device is reset.
             let _ = self.hardware.run(&DetachEventCounter { attachment: comp });
         }
         result
@@ -229,7 +231,8 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
 
     fn try_destroy_comp_cntr(&self, counter: &CompCntr<'a>) -> Result {
         // Both event counters write to the process's memory, so both must be gone for a success. If
-        // only the destroy of `err` fails, the counter is useless, but the process can try again.
+        // only the destroy of `err` fails, the completion counter is unusable, but the process can
+        // repeat the destroy.
         counter.comp.try_destroy()?;
         counter.err.try_destroy()
     }

@@ -29,7 +29,8 @@ impl<'a> Context<'a> {
         let request = udata.request_prefix::<AllocUcontextCmd>()?;
         let limits = &efa.features.queues;
 
-        // A provider that is too old to know of one of the device's limits would exceed it.
+        // A provider that is too old to know of one of the device's limits would exceed it, and so
+        // is refused.
         let mut required_caps = 0;
         if limits.max_tx_batch != 0 {
             required_caps |= AllocUcontextCmd::TX_BATCH;

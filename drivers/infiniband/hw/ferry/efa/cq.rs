@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! EFA's completion queues (CQs).
+//! EFA's CQs.
 //!
 //! A CQ consists of several rings of the same depth, the *sub-CQs*, which lie one after another in
 //! memory. The device assigns each send queue and each receive queue to one of them.
@@ -91,7 +91,7 @@ impl Backing {
             return Ok(Self::Mapped(Arc::new(pages, GFP_KERNEL)?));
         };
         let mut umem = buffer.pin(size.next_multiple_of(PAGE_SIZE))?;
-        // The admin command has room for only one DMA address.
+        // The admin command has room for only one DMA address, so the memory must be contiguous.
         if !umem.is_contiguous() {
             return Err(EINVAL);
         }
@@ -198,7 +198,7 @@ fn user_params<'e, 'a>(
     }
     let cqe_size = request.cq_entry_size as usize;
     let wants_sgid = request.flags & CreateCqCmd::WITH_SGID != 0;
-    // A short CQE has no room for the sender's GID.
+    // A CQE of 16 bytes has no room for the sender's GID.
     let is_valid_size = cqe_size == size_of::<Cqe>() || (cqe_size == Cqe::BASE_SIZE && !wants_sgid);
     if !is_valid_size {
         return Err(EINVAL);

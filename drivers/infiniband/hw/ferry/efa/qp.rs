@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! EFA's queue pairs (QPs), whose transport is UD or SRD (scalable reliable datagram).
+//! EFA's QPs, whose transport is UD or SRD.
 //!
 //! A user access region (UAR) is the pages of doorbells that belong to one process, or to all
 //! kernel clients.

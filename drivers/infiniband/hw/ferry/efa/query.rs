@@ -68,7 +68,7 @@ pub(super) fn device_attr(efa: &Efa<'_>, udata: Option<&Udata>) -> Result<Device
 
 pub(super) fn port_attr(efa: &Efa<'_>) -> PortAttr {
     let mut attr = verbs::query::port_attr(&efa.features);
-    // An EFA has no LIDs, but the kernel's `efa` driver reports this LID mask control.
+    // An EFA has no LIDs, but the kernel's `efa` driver reports an LMC of 1, so this one does too.
     attr.lmc = 1;
     attr
 }

@@ -144,7 +144,7 @@ struct SlotPool {
     free: u32,
     /// The slots whose commands have timed out.
     timed_out: u32,
-    /// The slots that their holders have dropped, but whose commands may still be in flight.
+    /// The slots whose `Slot` has been dropped, but whose commands may still be in flight.
     released: u32,
 }
 
@@ -166,8 +166,8 @@ pub(crate) struct AdminQueue {
     #[pin]
     rings: SpinLockIrq<AdminRings>,
     /// The thread that writes the doorbell holds this lock. Other threads rely on the holder to
-    /// announce their commands too. So this is a spinlock, which keeps the holder from being
-    /// preempted.
+    /// ring for their commands too, and would be delayed if the holder were preempted. So this is a
+    /// spinlock.
     #[pin]
     doorbell_lock: SpinLock<()>,
     /// For each slot, what the sender of its command sleeps on.
@@ -184,7 +184,8 @@ pub(crate) struct Slot {
     queue: Arc<AdminQueue>,
     /// This is [`DEPTH`] after [`Self::into_raw`], so that the drop does not release the slot.
     index: usize,
-    /// Whether no other slot was in use when this one was acquired.
+    /// Whether no other slot was in use when this one was acquired. Only then does the sender spin
+    /// for its completion before it sleeps.
     pub(crate) was_only_one: bool,
 }
 
@@ -322,8 +323,8 @@ impl Slot {
             let newest_value = rings.aq_cursor.doorbell();
             if newest_value == doorbell_value {
                 // `doorbell_lock` must be released before `rings`. Otherwise another thread could
-                // write a command, find `doorbell_lock` taken, and leave its doorbell to this
-                // thread, too late.
+                // write a command, find `doorbell_lock` taken, and rely on this thread, which has
+                // already rung for the last time.
                 drop(doorbell_guard);
                 return Ok(());
             }
@@ -342,7 +343,7 @@ impl Slot {
     }
 
     /// Records that the slot's command has timed out. Returns whether the commands of all slots
-    /// have now timed out.
+    /// have now timed out, in which case no further command could be sent.
     pub(crate) fn mark_timed_out(&self) -> bool {
         let mut pool = self.queue.pool.lock();
         pool.timed_out |= 1 << self.index;

@@ -29,7 +29,7 @@ pub(crate) struct Bar<'a> {
     /// The whole BAR, from which parts are mapped.
     window: BarWindow<'a>,
     caching: Caching,
-    /// Offsets below this one would expose the device's own registers.
+    /// Lower offsets are refused, because they would expose the page of the device's registers.
     min_offset: usize,
     /// Every offset must be a multiple of this.
     alignment: usize,
@@ -58,8 +58,9 @@ impl<'a> Bar<'a> {
 
     /// Opens the BAR `number`, in which the device has its doorbells.
     pub(crate) fn doorbells(hardware: &Arc<Hardware<'a>>, number: u32) -> Result<Self> {
-        // The doorbells can share the BAR of the registers or that of the send queues. Those two
-        // BARs are reserved already.
+        // The doorbells can share the BAR of the registers or that of EFA's send queues. Those two
+        // BARs are reserved by `Registers::new` and `Bar::send_queues`, and a second reservation
+        // would fail.
         let is_shared = number == regs::REG_BAR || number == regs::MEM_BAR;
         let reserve_as = if is_shared { None } else { Some(REGION_NAME) };
         Self::open(

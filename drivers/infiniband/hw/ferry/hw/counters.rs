@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The counters that the driver itself keeps, for `hw_counters` in sysfs.
+//! The driver's own counts of admin commands, keep-alives and failed verbs, for the device's
+//! `hw_counters` directory in sysfs.
 //!
 //! They have the same names as in the kernel's `efa` driver, because monitoring tools expect those.
 

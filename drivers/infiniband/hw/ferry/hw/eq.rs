@@ -123,7 +123,7 @@ impl<'a> EventQueue<'a> {
         }
     }
 
-    /// Sends the events of `cq` to `listener`, until the result is dropped.
+    /// Sends the events of `cq` to `listener`, until the returned subscription is dropped.
     ///
     /// This fails if the device has given `cq` the number of another CQ that still exists.
     pub(crate) fn subscribe<M: Send>(

@@ -14,8 +14,8 @@ use rdma::support::Utsname;
 
 /// The deepest ring that the device's 16-bit depths and doorbells can describe.
 pub(crate) const MAX_DEPTH: u32 = 1 << 15;
-/// The most event queues (EQs), on which armed CQs report completions. A command names an EQ's
-/// MSI-X vector in one byte, and vector 0 belongs to the admin queue.
+/// The most event queues (EQs) that the driver can use. An admin command names an EQ's MSI-X vector
+/// in one byte, and vector 0 belongs to the admin queue.
 const MAX_EQS: u32 = u8::MAX as u32;
 /// The version of EFA's specification that the driver follows: 2.0.
 const SPEC_VERSION: u16 = 0x0200;
@@ -87,7 +87,8 @@ impl Features {
         let more_queues = if supports(FeatureId::QueueAttr2) {
             get(hardware)?
         } else {
-            // A device without this feature has only the one limit for inline data.
+            // A device without this feature has only one limit for inline data, so that limit also
+            // stands in for `inline_buf_size_ex`.
             QueueAttrDesc2 {
                 inline_buf_size_ex: queues.inline_buf_size as u16,
                 ..Default::default()
@@ -97,7 +98,8 @@ impl Features {
 
         enable_events(hardware, event_groups)?;
         if supports(FeatureId::HostInfo) {
-            // The device works without this description, unless it has stopped taking commands.
+            // The device works without this description, so a failure is ignored, unless the admin
+            // queue has been closed.
             let result = describe_host(hardware, driver_major);
             if result.is_err() && hardware.admin.is_closed() {
                 return Err(ENODEV);

@@ -9,6 +9,7 @@
 //! An admin command in flight occupies a *slot* of the admin queue, in which its completion arrives
 //! even after a timeout. A destroy command that the device refuses or does not answer is
 //! *deferred*: the driver keeps the object's memory, and finishes the destroy later.
+//! `hardware/deferred.rs`, beside this file, does that.
 
 use super::{
     admin::Slot,
@@ -38,8 +39,8 @@ pub(crate) trait Create: Command {
     }
 }
 
-/// Returns the command that destroys the object which `create`, a `C` in its raw form, has created
-/// with this `completion`.
+/// Returns the command that destroys a new object. `create` is the encoded command of type `C` that
+/// has created the object, and `completion` is its completion.
 fn raw_destroy_command<C: Create>(create: &AqEntry, completion: &AcqEntry) -> Option<AqEntry> {
     let create = create.command::<C>().ok()?;
     let destroy = create.destroy_command(&completion.reply::<C>());
@@ -48,7 +49,7 @@ fn raw_destroy_command<C: Create>(create: &AqEntry, completion: &AcqEntry) -> Op
 
 /// The form in which a [`Handle`] stores [`Create::parents`].
 ///
-/// Objects of which there can be very many use a smaller form than [`ParentIds`].
+/// MRs, of which there can be very many, use a smaller form than [`ParentIds`].
 pub(crate) trait Parents {
     fn ids(&self) -> ParentIds;
 }
@@ -223,7 +224,8 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
     /// Records that the device has given the object an impossible number, and returns the error for
     /// the verb. `field` names that number in the log.
     ///
-    /// The object's memory is then kept until the next reset.
+    /// No destroy is ever sent for that number, so the object's memory is kept until the device is
+    /// reset.
     pub(crate) fn reject_number(&self, field: &str) -> Error {
         self.state.set(State::BadNumber);
         self.hardware.reject_reply(field)
@@ -293,8 +295,9 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
     /// Does what [`Self::try_destroy`] does, for an object that has events. `routes` are its
     /// entries in the tables by which interrupt handlers find an object from its number.
     ///
-    /// The device may reuse the object's number before this returns, so the routes must let a new
-    /// object take their place. If the destroy is refused, the routes go on delivering events.
+    /// The device may reuse the object's number before this returns, so the routes are first marked
+    /// as replaceable by a new object. If the destroy is refused, the routes go on delivering
+    /// events.
     pub(crate) fn try_destroy_routed(&self, routes: &[&dyn AnyRoute]) -> Result {
         for route in routes {
             route.set_replaceable(true);
@@ -310,7 +313,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
     /// Destroys an object whose destroy cannot be deferred, and returns whether the object is gone.
     ///
     /// After a failure the caller has to reset the device. So a refused destroy is sent once more,
-    /// and one that has timed out is given a second timeout.
+    /// and one that has timed out is waited for a second time.
     pub(crate) fn confirm_destroy(&self) -> bool {
         if self.try_destroy().is_ok() {
             return true;

@@ -7,10 +7,11 @@
 //!
 //! 1. A command that is refused or times out fails only its own verb ([`command`]). Memory that the
 //!    device may still reach is kept ([`deferred`]).
-//! 2. If the device reports a fatal error or stops responding ([`health`]), the admin queue is
-//!    closed. The QPs keep running.
-//! 3. The device is reset once no QP is active, or at once if it could otherwise write to memory
-//!    that the driver cannot keep.
+//! 2. If the device reports a fatal error or stops responding ([`health`]), or commands keep timing
+//!    out, the admin queue is *closed*: the driver sends no more commands. The QPs keep running.
+//! 3. The device is reset once no QP is active, or at once if it could otherwise reach memory that
+//!    the driver cannot keep, such as a kernel client's buffers. An *active* QP is one whose
+//!    traffic a reset would interrupt.
 //!
 //! A reset here is always followed by turning off bus mastering. Either the reset or the loss of
 //! bus mastering is enough to stop the device's DMA.
@@ -54,11 +55,12 @@ use rdma::support::Leakable;
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Running,
-    /// The device works, and is being unregistered. If it fails now, it is reset at once, because
-    /// the RDMA core is waiting for its clients.
+    /// The device works, and is being unregistered. If it fails now, it is reset at once. The RDMA
+    /// core is waiting for kernel clients to let go, and those may be waiting for WRs that only the
+    /// reset will flush.
     Unregistering,
-    /// The device is sent no more commands, but its QPs may still be running. The reason is for the
-    /// reset that will follow.
+    /// The device is sent no more commands, but its QPs may still be running. The device is told
+    /// the reason at the reset that will follow.
     AdminQueueClosed(ResetReason),
     /// The device has been reset or has lost bus mastering, so it can reach no memory any more.
     Reset,
@@ -160,7 +162,7 @@ impl<'a> Hardware<'a> {
         // No event has been consumed yet.
         registers.write(regs::AENQ_CONS_DB, 0);
 
-        // Clearing the mask enables MSI-X vector 0.
+        // Clearing the interrupt mask enables MSI-X vector 0.
         registers.write(regs::INTR_MASK, 0);
     }
 
@@ -182,7 +184,7 @@ impl<'a> Hardware<'a> {
     /// Handles MSI-X vector 0: admin completions and asynchronous events.
     ///
     /// `handle_device_event` gets the events that only one kind of device has, and returns whether
-    /// it has recognised the event.
+    /// it has recognized the event.
     pub(crate) fn handle_interrupt(&self, handle_device_event: impl Fn(&AenqEntry) -> bool) {
         self.process_admin_completions();
         self.process_async_events(handle_device_event);
@@ -222,7 +224,7 @@ impl<'a> Hardware<'a> {
     /// Resets the device and turns off its bus mastering, unless a reset has already been tried.
     /// `state` is the content of the locked `self.state`.
     ///
-    /// If there is a `cause`, it is logged as the end of the sentence "it ...".
+    /// If there is a `cause`, it completes the logged sentence "stopping the device: it ...".
     fn reset_locked(&self, state: &mut State, reason: ResetReason, cause: Option<Arguments<'_>>) {
         if matches!(state, State::Reset | State::ResetFailed) {
             return;
@@ -247,9 +249,10 @@ impl<'a> Hardware<'a> {
         }
     }
 
-    /// Resets a device that has misbehaved, so that it can reach no memory any more.
+    /// Resets a device that could otherwise reach memory which is about to be freed.
     ///
-    /// `cause` completes the logged sentence "it ...". This allocates nothing.
+    /// `cause` completes the logged sentence "stopping the device: it ...". This allocates nothing,
+    /// so it can be used during memory reclaim.
     pub(crate) fn reset_after_error(&self, cause: Arguments<'_>) {
         let mut state = self.state.lock();
         self.reset_locked(&mut state, ResetReason::DriverInvalidState, Some(cause));
@@ -261,7 +264,8 @@ impl<'a> Hardware<'a> {
         self.reset_locked(&mut state, reason, None);
     }
 
-    /// Makes sure that unregistering the device will not wait for a device that has failed.
+    /// Makes sure that unregistering will not wait for a device that has failed. Such a device is
+    /// reset now or, if it fails later, at that moment, even if it has active QPs.
     pub(crate) fn prepare_to_unregister(&self) {
         let mut state = self.state.lock();
         match *state {

@@ -11,7 +11,7 @@ use kernel::{
 
 /// Takes the asynchronous events that only one kind of device has, such as RoCE's QP events.
 pub(crate) trait EventHandler: Send + Sync {
-    /// Handles `event`, and returns whether it has recognised the event. This must not sleep.
+    /// Handles `event`, and returns whether it has recognized the event. This must not sleep.
     fn handle(&self, event: &AenqEntry) -> bool;
 }
 
@@ -20,7 +20,7 @@ pub(crate) enum Interrupt<'a> {
     /// Vector 0, which signals admin completions and asynchronous events.
     Admin {
         hardware: Arc<Hardware<'a>>,
-        /// This is `None` for an EFA, which has no events of its own kind.
+        /// This is `None` for an EFA, whose events `Hardware` handles itself.
         device_events: Option<Arc<dyn EventHandler>>,
     },
     /// A completion vector, with the event queue on which its armed CQs report new CQEs.

@@ -4,7 +4,7 @@
 //!
 //! The list has one of three forms, according to the number of pages:
 //!
-//! - *Inline*: a few addresses fit in the admin command itself.
+//! - *Inline*: up to four addresses fit in the admin command itself. Only MRs have this form.
 //! - *Direct*: the command points to one *block*, which holds up to [`PAGES_PER_BLOCK`] addresses.
 //! - *Indirect*: the command points to a chain of *chunks*, each of which holds the addresses of up
 //!   to [`BLOCKS_PER_CHUNK`] blocks. A chunk has the same size as a block.
@@ -38,8 +38,8 @@ pub(crate) struct PageList<M>(KVVec<ListPage<M>>);
 impl<M: Memory> PageList<M> {
     /// Puts the addresses of `pages` in `command`, or in a list to which `command` then points.
     ///
-    /// Returns the list, which may be empty, and the flags that the admin command needs. `allocate`
-    /// must return a zeroed page and its DMA address.
+    /// Returns the list's memory, of which an inline list has none, and the flags that the admin
+    /// command needs. `allocate` must return a zeroed page and its DMA address.
     pub(crate) fn write(
         command: &mut RegMr,
         pages: impl ExactSizeIterator<Item = u64>,

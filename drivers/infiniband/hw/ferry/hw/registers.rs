@@ -32,7 +32,7 @@ const MIN_READ_TIMEOUT_MS: u32 = 500;
 /// How often the driver looks for the answer to a register read.
 const READ_POLL_INTERVAL: Delta = Delta::from_micros(50);
 /// The timeout of admin commands, if the device names none. This timeout lets the driver outlast a
-/// device that stalls for 30 s, as an emulated one can on a busy host.
+/// device that stalls for 30 s, as an emulated one can when the machine that runs QEMU is busy.
 const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 35_000;
 /// The bits of the register `CONTROLLER_VERSION` that hold the version.
 const CONTROLLER_VERSION_MASK: u32 = 0xff_ffff;
@@ -58,8 +58,8 @@ impl<'a> PciFunction<'a> {
 
     /// Turns bus mastering on again, so that the device can be set up anew after a reset.
     pub(crate) fn resume_dma(&self) -> Result {
-        // A device that has not confirmed its reset would go on using memory that has been freed.
-        // So such a device first gets a PCI function-level reset.
+        // A device that has not confirmed its reset would go on using its old DMA addresses, whose
+        // memory has been freed. So such a device first gets a PCI function-level reset.
         if self.has_dma_addresses.load(Relaxed) {
             self.bus_master.reset_function()?;
             self.has_dma_addresses.store(false, Relaxed);
@@ -223,7 +223,8 @@ impl<'a> Registers<'a> {
         Ok(())
     }
 
-    /// Turns bus mastering off, and returns whether that has worked. No register can then be read.
+    /// Turns bus mastering off, and returns whether that has worked. No register can then be read,
+    /// since the device answers reads by DMA.
     pub(crate) fn stop_dma(&self) -> bool {
         self.function.stop_dma()
     }
@@ -271,7 +272,7 @@ impl<'a> Registers<'a> {
             0 => DEFAULT_ADMIN_TIMEOUT_MS,
             units => units * regs::CAPS_TIME_UNIT_MS,
         };
-        // The caller goes on to give the device its rings.
+        // The caller goes on to give the device the DMA addresses of its rings.
         self.function.has_dma_addresses.store(true, Relaxed);
         Ok(RegisterCaps {
             admin_api_version,

@@ -79,8 +79,8 @@ pub(crate) trait Memory {
 
     /// Passes each new entry of a ring to `handle`, and moves `cursor` past it.
     ///
-    /// This stops after one pass through the ring, so that a device cannot keep the loop going for
-    /// ever.
+    /// This stops after one pass through the ring, so that a device cannot keep the loop going
+    /// forever.
     fn drain<T: Phased>(&self, cursor: &mut Cursor, mut handle: impl FnMut(T)) {
         for _ in 0..cursor.depth() {
             // The memory holds only one ring, so its index is 0.

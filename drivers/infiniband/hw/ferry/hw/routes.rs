@@ -22,12 +22,12 @@ use kernel::{
 /// One object's route, as the table stores it.
 struct Entry<V> {
     listener: V,
-    /// Tells this entry from a later one with the same key.
+    /// Tells this entry from a later one with the same object number.
     serial: u32,
     is_replaceable: bool,
 }
 
-/// A table from object numbers `K` to listeners `V`, which interrupt handlers can use.
+/// A table from object numbers `K`, its keys, to listeners `V`, which interrupt handlers can use.
 #[pin_data]
 pub(crate) struct Routes<K, V> {
     /// The lock is held while a listener is called. So once a route has been dropped, its listener

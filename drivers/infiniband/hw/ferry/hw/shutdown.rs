@@ -2,9 +2,10 @@
 
 //! Stops the device's DMA for a reboot or a kexec, even in the middle of a restart.
 //!
-//! A *restart* is the driver's recovery after a device reset. A restart unregisters and registers
-//! the device, and so waits for kernel clients, possibly for ever. Therefore a shutdown does not
-//! wait for a restart. The shutdown only keeps the restart from turning bus mastering on again.
+//! A *restart* is the driver's recovery after a device reset, which `crate::recovery` carries out.
+//! A restart unregisters and registers the device, and so waits for kernel clients, possibly
+//! forever. Therefore a shutdown does not wait for a restart. The shutdown only keeps the restart
+//! from turning bus mastering on again.
 
 use super::{hardware::Hardware, registers::PciFunction};
 use ferry_abi::regs::ResetReason;
@@ -15,14 +16,15 @@ use kernel::{
 
 struct State<'a> {
     has_shut_down: bool,
-    /// The device that a shutdown has to reset. This is `None` during a restart.
+    /// The device that a shutdown has to reset. This is `None` in the middle of a restart, or after
+    /// one that has failed. A shutdown then only turns bus mastering off.
     hardware: Option<Arc<Hardware<'a>>>,
 }
 
 /// What the PCI driver's shutdown callback needs of a bound device.
 #[pin_data]
 pub(crate) struct Shutdown<'a> {
-    /// This lock is never held while waiting for a client or for an admin command.
+    /// This lock is never held while waiting for a kernel client or for an admin command.
     #[pin]
     state: Mutex<State<'a>>,
     function: Arc<PciFunction<'a>>,

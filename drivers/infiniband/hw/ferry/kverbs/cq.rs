@@ -35,8 +35,8 @@ use rdma::{
 pub(crate) struct CqState {
     /// The client has asked for a notification, and has not had it yet.
     pub(crate) is_armed: bool,
-    /// A queue has been attached at some time. Until then any event is spurious, and the client may
-    /// not be ready to handle one.
+    /// A queue has been attached at some time. Until then the client is not notified, because any
+    /// event is spurious, and the client may not be ready to handle one.
     pub(crate) has_had_queue: bool,
     /// An attached queue may have WRs to flush in software.
     pub(crate) needs_flush: bool,
@@ -54,7 +54,8 @@ impl CqState {
 
 /// Turns one kind of device's CQEs into work completions.
 pub(crate) trait CqPoller: Unpin {
-    /// Identifies an attached queue.
+    /// Identifies an attached queue: by its QP's number and its type on EFA, and by its cookie on
+    /// the RoCE device.
     type Key: Copy;
     /// Identifies a QP to the client. This is [`qp::Ref`], except in KUnit tests.
     type Qp;
@@ -67,7 +68,8 @@ pub(crate) trait CqPoller: Unpin {
     /// Detaches a queue. CQEs that the device has written for that queue yield no completions.
     fn detach(&mut self, key: Self::Key) -> Option<Self::Detached>;
 
-    /// Stores the mode of a queue. Other code calls [`Self::set_mode`] instead.
+    /// Stores the mode of a queue. Only [`Self::set_mode`] calls this, and adds what both devices
+    /// share.
     fn apply_mode(&mut self, key: Self::Key, mode: QueueMode);
 
     /// Puts every attached queue in [`QueueMode::Flushing`], unless its QP is in the reset state.
@@ -159,7 +161,8 @@ impl<P: CqPoller<Qp = qp::Ref>> KernelCq<P> {
 
     /// Calls `update` under the CQ's lock, and notifies the client if `update` returns `true`.
     ///
-    /// The notification is put off, because the caller may be the client, holding its own locks.
+    /// The client's handler is called later and not here, because the caller may be the client,
+    /// holding its own locks.
     fn update_and_notify(&self, update: impl FnOnce(&mut P) -> bool) {
         let must_notify = update(&mut self.poller.lock());
         if must_notify {
@@ -190,7 +193,7 @@ pub(crate) struct Attachment<P: CqPoller> {
 impl<P: CqPoller<Qp = qp::Ref>> Attachment<P> {
     /// Calls `attach` under the CQ's lock, to add a queue to the poller and return the queue's key.
     ///
-    /// If the key is taken, `attach` hands the queue back, and this fails with `EEXIST`.
+    /// If another queue has that key, `attach` hands the queue back, and this fails with `EEXIST`.
     pub(crate) fn new(
         cq: &Arc<KernelCq<P>>,
         attach: impl FnOnce(&mut P) -> Result<P::Key, P::Detached>,

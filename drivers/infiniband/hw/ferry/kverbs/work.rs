@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What the send and receive queues of EFA and of the RoCE device share: their modes, the driver's
-//! record of a work request (WR), and the parts of a WQE that have the same layout.
+//! record of a WR, and the parts of a WQE that have the same layout.
 
 use crate::verbs::{
     access::access_bits,
@@ -46,7 +46,8 @@ impl Doorbell for IoMapping<'_> {
     }
 }
 
-/// What a send or receive queue does with a posted WR. This follows from the state of its QP.
+/// What a send or receive queue does with a posted WR. This follows from the state that `modify_qp`
+/// last gave its QP, except that a device reset turns every mode but `Reset` into `Flushing`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum QueueMode {
     /// The WR is refused. Entering this mode discards all outstanding WRs.
@@ -140,9 +141,9 @@ pub(crate) fn encode_sge(sge: &wr::Sge) -> Sge {
 
 /// Checks an `IB_WR_REG_MR`, and converts it to the form that it has in a WQE.
 ///
-/// `supported_access` has the device's access bits. `variable_key_bits` is the part of a key that
-/// the client may change with each registration; the other bits must equal those of the MR's own
-/// key.
+/// `supported_access` has the device's access bits. `variable_key_bits` is the part of the WR's
+/// `key`, the MR's new lkey and rkey, that the client may change with each registration. The other
+/// bits must equal those of the lkey that the MR was created with.
 pub(crate) fn encode_reg_mr<M: FastRegMr>(
     wr: &wr::RegWr<'_, M>,
     supported_access: u8,

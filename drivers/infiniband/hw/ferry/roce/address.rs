@@ -19,7 +19,7 @@ use rdma::{
 /// Converts `attr` for the device. This fails with `EINVAL` if a value does not fit in its field.
 pub(crate) fn encode(attr: &AhAttr) -> Result<AddressVector> {
     // The UCX library sets bits above the flow label's 20 bits, and other drivers ignore those
-    // bits.
+    // bits. So they are cleared here, and not refused.
     let mut attr = *attr;
     attr.flow_label &= AddressVector::FLOW_LABEL.mask();
 
@@ -56,7 +56,7 @@ pub(crate) fn decode(av: &AddressVector) -> AhAttr {
 
 /// Creates an AH, which is only an address vector. A process gets a copy to put in its WQEs.
 ///
-/// Without `udata`, this does not sleep.
+/// Without `udata`, this does not sleep, since the RDMA core creates some AHs in atomic context.
 pub(super) fn create_ah(attr: &AhAttr, udata: Option<&Udata>) -> Result<AddressVector> {
     let av = encode(attr)?;
     if let Some(udata) = udata {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE device's completion queues (CQs).
+//! The RoCE device's CQs.
 //!
 //! A process allocates its CQ's ring itself, and the driver pins that ring. For a kernel client the
 //! driver allocates the ring. Only a process's CQ can be resized.

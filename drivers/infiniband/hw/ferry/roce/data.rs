@@ -71,7 +71,7 @@ pub(crate) type KernelCq = cq::KernelCq<DevicePoller>;
 /// Keeps a queue attached to its CQ, until dropped.
 type Attachment = cq::Attachment<DevicePoller>;
 
-/// Attaches `queue`, which `qp` uses, to `cq`. The attachment's key is the queue's cookie.
+/// Attaches `queue`, which `qp` uses, to `cq`. The attachment's `key` field is the queue's cookie.
 fn attach(cq: &Arc<KernelCq>, queue: Queue<KernelPages>, qp: &qp::Ref) -> Result<Attachment> {
     let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
     Attachment::new(cq, |poller| Ok(poller.attach(node, queue, qp.clone())))

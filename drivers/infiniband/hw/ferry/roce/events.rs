@@ -2,8 +2,8 @@
 
 //! Handles the asynchronous events that only the RoCE device has.
 //!
-//! An event concerns the port's link, a page fault, or a CQ, a QP or an SRQ. An event of a CQ, a QP
-//! or an SRQ is reported to the object's owner as an `ib_event`.
+//! An event concerns the port's link going up or down, a page fault, or a CQ, a QP or an SRQ. An
+//! event of a CQ, a QP or an SRQ is reported to the object's owner as an `ib_event`.
 
 use crate::hw::{
     handle::Handle,
@@ -51,8 +51,8 @@ pub(super) enum Listener {
     Srq(srq::Ref),
 }
 
-/// An object's entry in the table of listeners. The entry must be dropped before the device can
-/// reuse the object's number.
+/// An object's entry in the table of listeners. The entry must be dropped, or marked as
+/// replaceable, before the device can reuse the object's number.
 pub(super) type EventRoute = Route<ObjectKey, Listener>;
 
 /// Everything that the events of one device are delivered to.

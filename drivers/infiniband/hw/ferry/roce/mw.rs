@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs for memory windows (MWs).
+//! The verbs for MWs.
 //!
 //! The driver only allocates and frees MWs. A process binds them with WRs on a send queue.
 //!

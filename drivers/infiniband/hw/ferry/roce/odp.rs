@@ -99,6 +99,6 @@ pub(super) fn resolve_fault(mr: &Mr<'_>, token: u32, result: Result) {
         token,
         failed: result.is_err().into(),
     };
-    // If the command fails, the device reports the fault again.
+    // A failure of the command is ignored, because the device then reports the fault again.
     let _ = mr.hardware().run(&command);
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE device's queue pairs (QPs): RC, UC, UD, XRC, and the GSI QP of the RDMA core.
+//! The RoCE device's QPs: RC, UC, UD, XRC, and the GSI QP of the RDMA core.
 //!
 //! A `QpHandle` owns the QP in the device, and the memory of its rings. `live` returns the handle's
 //! destroy command, which holds the QP's number, unless the QP may have been destroyed.

@@ -23,8 +23,8 @@ use rdma::{
 /// The most entries of the GID table that the one byte of an `sgid_index` can name.
 const MAX_GIDS: u16 = 1 << u8::BITS;
 
-/// The device acknowledges within 4.096 µs * 2^15, about 134 ms, if the host gives the emulator
-/// CPU time.
+/// The device acknowledges within 4.096 us * 2^15, about 134 ms, provided that the process that
+/// emulates it gets CPU time.
 const LOCAL_CA_ACK_DELAY: u8 = 15;
 
 /// The position of the lowest bit of the major number in `fw_ver`.
@@ -74,7 +74,7 @@ pub(super) fn device_attr(roce: &Roce<'_>) -> DeviceAttr {
 
     // The device has no firmware, so the version of its interface is shown instead.
     attr.fw_ver = u64::from(roce_attr.version) << FW_VER_MAJOR_SHIFT;
-    // AHs use no resources in the device.
+    // AHs use no resources in the device, so their limit is the largest that verbs can report.
     attr.max_ah = i32::MAX as u32;
     attr.max_qp_rd_atom = roce_attr.max_qp_rd_atom.into();
     attr.max_mw = roce_attr.max_mw;

@@ -97,7 +97,8 @@ impl KernelPages {
     }
 }
 
-/// A ring stays within the size that its pages were allocated for, so no access here fails.
+/// A ring stays within the size that its pages were allocated for. So no access here is out of
+/// range, and errors can be ignored.
 impl QueueMemory for KernelPages {
     fn get(&self, word: usize) -> u64 {
         match self.0.get(word / WORDS_PER_PAGE) {
@@ -292,7 +293,8 @@ impl ResizableRing {
         make_command: impl FnOnce(CtrlBuffInfo) -> C,
     ) -> Result {
         let pages = backing.list_pages(hardware, layout.queue_size())?;
-        // This is allocated first, because after a timeout nothing may fail and free the new ring.
+        // This is allocated before the command is sent. After a timeout, a failed allocation would
+        // free the new ring, which the device may yet use.
         let late_resize = KBox::<LateResize>::new_uninit(GFP_KERNEL)?;
         let command = make_command(pages.memory);
         match hardware.execute(AqEntry::new(&command, pages.command_flags)) {

@@ -2,9 +2,9 @@
 
 //! The driver's own attributes of objects, which `rdma -dd resource show` prints.
 //!
-//! The objects' numbers are those that the emulator on the host shows, with `ferry run --trace` and
-//! `ferry ctl objects`. An object whose destroy has timed out may have lost its number, which is
-//! then left out.
+//! The objects' numbers are the device's, which the host also shows with `ferry run --trace` and
+//! `ferry ctl objects`. An object whose destroy has timed out may have lost its number to another
+//! object, so the number is then left out.
 
 use super::{
     cq::Cq,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE device's shared receive queues (SRQs), with and without XRC.
+//! The RoCE device's SRQs, with and without XRC.
 //!
 //! An SRQ can grow while it is in use. Its owner copies the WQEs to a larger ring, and posts to
 //! both rings until the device has moved to the new one. The driver does the copying and posting
@@ -163,7 +163,8 @@ impl<'a> Srq<'a> {
             cookie = request.cookie;
             Backing::pin_user(udata, request.memory, layout.queue_size())?
         } else {
-            // The kernel's send WRs have no field for an SRQ's number, so no client can use XRC.
+            // The kernel's send WRs have no field for an SRQ's number, so no kernel client can use
+            // XRC.
             if xrc.is_some() {
                 return Err(EOPNOTSUPP);
             }
@@ -309,7 +310,7 @@ impl<'a> Srq<'a> {
 
     pub(super) fn query(&self) -> Result<Attr> {
         let mut memory = self.handle.memory()?.lock();
-        // Until a resize has completed, the old size is reported.
+        // The error is ignored: until a late resize has completed, the old size is reported.
         let _ = self.finish_late_resize(&mut memory);
         let layout = memory.ring.layout;
         drop(memory);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs for shared receive queues (SRQs), which join an [`Srq`] to the RDMA core and to QPs.
+//! The verbs for SRQs, which join an [`Srq`] to the RDMA core and to QPs.
 
 use super::{
     qp::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs for XRC (extended reliable connection).
+//! The verbs for XRC.
 //!
 //! An XRC domain (XRCD) groups SRQs with the target QPs that may deliver messages to them. The
 //! initiator QPs that send those messages are created like any other QP.

@@ -88,7 +88,8 @@ impl<'a> Fixture<'a> {
         Ok(fixture)
     }
 
-    /// Attaches the receive queue to the CQ, and makes it ready for WRs.
+    /// Attaches the receive queue to the CQ, and makes it ready for WRs. `KEY` names the queue to
+    /// the poller, and is not a memory key.
     fn attach(&mut self) -> Result {
         let sub_cq = 0;
         let node = AttachedQueue::new_node(KEY, sub_cq, self.queue.clone(), ())?;
@@ -132,7 +133,7 @@ impl<'a> Fixture<'a> {
         let mut wcs = KVec::new();
         let mut result = Ok(());
         self.poller.poll(|(), wc| {
-            // The queue's spinlock may be held.
+            // The queue's spinlock may be held, so the allocation must not sleep.
             let pushed = wcs.push(*wc, GFP_ATOMIC);
             result = result.and(pushed);
             if wcs.len() < num_entries {
@@ -345,9 +346,9 @@ mod suite {
                 for _ in 0..random.bits(3) {
                     let mut cqe: Cqe = random.value();
                     // Wholly random CQEs would hardly ever name the receive queue. So three in four
-                    // get its QP number, a small `req_id`, its queue type (4) with only the flags
-                    // for immediate data and the operation (0x78), and a status of success or
-                    // flushed.
+                    // get its QP number, a small `req_id`, a status of success or flushed, and its
+                    // queue type (4) in the flags. Of the other flags, only those for immediate
+                    // data and the operation (0x78) stay random.
                     if random.bits(2) != 0 {
                         cqe.qp_num = QP_NUM;
                         cqe.req_id &= 15;

@@ -226,7 +226,8 @@ mod suite {
             |wr| wr.op = Op::Other,
             |wr| wr.data = Data::SgList(&[SGE; 3]),
             |wr| *wr = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE; 2]),
-            // The key is not that of the MR.
+            // The key differs from the MR's lkey outside the generation bits, and so names another
+            // MR.
             |wr| *wr = reg_mr_wr(0x10_0043, 1),
             // There are no pages to register.
             |wr| *wr = reg_mr_wr(0x10_0042, 0),
@@ -236,7 +237,7 @@ mod suite {
             change(&mut wr);
             assert_eq!(wqe_for(Srd, wr), Err(EINVAL));
         }
-        // Only SRD (scalable reliable datagram) has RDMA reads.
+        // Only SRD has RDMA reads.
         let read = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE]);
         assert_eq!(wqe_for(Ud, read), Err(EINVAL));
     }
@@ -290,7 +291,8 @@ mod suite {
             );
         }
         sq.queue.lock().set_mode(QueueMode::Flushing);
-        // `ib_drain_sq` posts a WR that the device could not carry out.
+        // `ib_drain_sq` posts a WR that the device could not carry out. A flushing queue must
+        // accept it, and write neither a WQE nor the doorbell.
         let drain_wr = core::iter::once(send_wr(Op::Other, &[]));
         assert_eq!(
             sq.post(drain_wr),

@@ -16,7 +16,7 @@ use ferry_abi::{
 const DEPTH: usize = 4;
 const RING_SIZE: usize = DEPTH * size_of::<Cqe>();
 
-/// Returns a CQE that can be recognised by `number`.
+/// Returns a CQE that can be recognized by `number`.
 fn cqe(number: usize) -> Cqe {
     Cqe {
         imm: number as u32,
@@ -24,8 +24,8 @@ fn cqe(number: usize) -> Cqe {
     }
 }
 
-/// The ring of a device that has always written the next entry. The field is the number of entries
-/// that have been read.
+/// The ring of a faulty device, in which the next entry is always ready. The field is the number of
+/// entries that have been read.
 struct EndlessRing(Cell<usize>);
 
 impl Memory for EndlessRing {

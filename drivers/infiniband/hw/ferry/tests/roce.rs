@@ -155,7 +155,8 @@ fn receives(tokens: core::ops::Range<u64>) -> impl Iterator<Item = wr::RecvWr<'s
     })
 }
 
-/// A CQ with a QP's queue of 4 WRs and an SRQ of 2 WRs attached. The test plays the device.
+/// A CQ with a QP's queue of 4 WRs and an SRQ of 2 WRs attached. The QP's queue serves as a send
+/// queue or as a receive queue, as each test needs. The test plays the device.
 struct Fixture {
     poller: Poller<TestPages, ()>,
     cq: Arc<TestPages>,
@@ -390,7 +391,8 @@ mod tests {
         // There is nothing to poll yet, and the device reset must notify the armed CQ's client.
         assert!(!fixture.poller.arm(CqNotify::NextComp)?);
         assert!(fixture.poller.handle_reset());
-        // `ib_drain_sq` posts such a WR, which the device could not carry out.
+        // `ib_drain_sq` posts such a WR, which the device could not carry out. A flushing queue
+        // must accept it.
         let drain_wr = [send_wr(7, Op::Other, UNSIGNALED)].into_iter();
         assert_eq!(
             fixture.work_queue.lock().post_send(&RC, drain_wr),

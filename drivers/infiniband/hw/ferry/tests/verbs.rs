@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests an EFA's `modify_qp` and its capability bits, and the objects that verbs share.
+//! Tests an EFA's `modify_qp` and its capability bits, and the table of shared device objects.
 //!
 //! In the device's `modify_mask`, bits 0 to 5 select the state, the current state, the Q_Key, the
 //! send PSN, the event for a drained send queue, and `rnr_retry`. States are numbered as in
 //! `enum ib_qp_state`.
 //!
 //! `modify_command(qp_type, state, attr, mask)` returns the admin command for a QP that is in
-//! `state`, and the QP's next state. SRD is EFA's scalable reliable datagram transport.
+//! `state`, and the QP's next state.
 
 use super::*;
 use crate::{
@@ -62,7 +62,8 @@ mod states {
     fn transitions_without_attributes_follow_the_state_machine() {
         let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, State::Err];
         // A row is the current state and a column the next, both in the order of `states`. An `x`
-        // marks a transition that is allowed.
+        // marks a transition that is allowed when the mask has only the state. A `.` marks one that
+        // is forbidden or, like reset to INIT, needs more attributes.
         let allowed = [
             b"x......", b"xxx...x", b"x.....x", b"x..xx.x", b"x..xx.x", b"x..x..x", b"x.....x",
         ];
@@ -140,9 +141,9 @@ mod caps {
 
     #[test]
     fn known_bits_are_translated() {
-        // Each pair is the number of the device's bit and of `libefa`'s. 0x88 is always set:
-        // `CQ_WITH_SGID` and `CQ_WITH_EXT_MEM`. The arguments of `user_caps` are the device's bits
-        // and the number of event queues.
+        // Each pair has the position of a capability's bit for the device, and for `libefa`. 0x88
+        // is always set: `CQ_WITH_SGID` and `CQ_WITH_EXT_MEM`. The arguments of `user_caps` are the
+        // device's bits and the number of event queues.
         for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
             assert_eq!(user_caps(1 << device, 0), (1 << user) | 0x88);
         }
@@ -183,7 +184,7 @@ mod shared {
         let live_objects = Cell::new(0);
         let shared = SharedObjects::new()?;
         let get = |key: u8| shared.get_or_create(key, || Counted::new(&live_objects), |_| Ok(()));
-        // The keys are arbitrary. The first two references share one object.
+        // The table's keys are arbitrary. The first two references share one object.
         let first = get(1)?;
         let second = get(1)?;
         let other = get(2)?;

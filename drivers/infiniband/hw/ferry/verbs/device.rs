@@ -65,7 +65,8 @@ impl<'a, S> Ferry<'a, S> {
     {
         let mut identity = rdma::Identity::new(node_type, self.features.device.guid);
         identity.node_desc = node_desc;
-        // Programs create CQs on vector 0 even if the device has no event queue.
+        // Programs create CQs on vector 0 even if the device has no event queue, so at least one
+        // vector is reported.
         identity.num_comp_vectors = self.eqs.len().max(1).try_into()?;
         rdma::Builder::new(self.hardware.pci.as_ref(), &identity, Ok(self))
     }
@@ -79,7 +80,7 @@ impl<'a, S> Ferry<'a, S> {
     /// Returns a reference that keeps the user access region (UAR) with the kernel clients'
     /// doorbells allocated, and that UAR's number.
     pub(crate) fn kernel_uar(&self) -> Result<(KernelUarRef<'a>, UarId)> {
-        // There is only one such UAR, so its key is `()`.
+        // There is only one such UAR, so its key in the table of shared objects is `()`.
         self.kernel_uar
             .get_or_create((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))
     }

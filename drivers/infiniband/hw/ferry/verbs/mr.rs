@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions (MRs), for processes and for kernel clients.
+//! MRs, for processes and for kernel clients.
 //!
 //! [`Backing`] lists the kinds of MR. EFA and the RoCE device register them with the same admin
 //! commands.
@@ -98,7 +98,8 @@ enum Backing {
     FastReg {
         /// The page list that the next such WR makes the device read.
         page_list: KBox<Dma>,
-        /// The list has been written at least once, so the MR may be valid.
+        /// The list has been written at least once, so the MR may be registered over a client's
+        /// pages. Its destroy must then not be deferred.
         has_had_pages: Atomic<bool>,
     },
     /// A process's pages, which are mapped when the device faults on them.
@@ -148,7 +149,8 @@ pub(crate) struct Mr<'a> {
     handle: Handle<'a, DeregMr, Backing, ParentPd>,
 }
 
-// There can be very many MRs. At 32 bytes, an `Mr` fits with its `ib_mr` in a 256-byte slab object.
+// There can be very many MRs. An `Mr` of up to 32 bytes fits with its `ib_mr` in a 256-byte slab
+// object.
 static_assert!(size_of::<Mr<'_>>() <= 32);
 
 /// An MR that has just been created, with its `lkey` and `rkey`.
@@ -158,7 +160,7 @@ pub(crate) type NewMr<'a> = (Mr<'a>, Keys);
 ///
 /// This is a trait so that KUnit tests can encode such WQEs without a device.
 pub(crate) trait FastRegMr {
-    /// Returns the key that the device gave the MR when it was created.
+    /// Returns the lkey that the device gave the MR when it was created.
     fn lkey(&self) -> Key;
 
     /// Returns the first entry of the MR's page list. This fails if the MR has no list.
@@ -311,7 +313,7 @@ impl<'a> Mr<'a> {
         Self::create(ferry, command.pd, &command, backing)
     }
 
-    /// Returns the name that `rdma resource show mr` prints for this kind of MR.
+    /// Returns the name that `rdma -dd resource show mr` prints for this kind of MR.
     pub(crate) fn kind_name(&self) -> Result<&'static CStr> {
         Ok(match self.handle.memory()? {
             Backing::User { .. } | Backing::Empty => c"pinned",
@@ -322,7 +324,8 @@ impl<'a> Mr<'a> {
         })
     }
 
-    /// Returns the MR's interconnects. Only an MR of pinned memory has valid ones.
+    /// Returns the MR's interconnects. Only an MR of a process's pinned pages or of a dma-buf can
+    /// have valid ones.
     pub(crate) fn interconnects(&self) -> Interconnects {
         match self.handle.memory() {
             Ok(Backing::User { interconnects, .. }) => *interconnects,
@@ -353,8 +356,9 @@ impl<'a> Mr<'a> {
     /// Moves the MR to `pd`. `run_command` gets the MR's `lkey`, and tells the device.
     pub(crate) fn reregister(&self, pd: PdId, run_command: impl FnOnce(Key) -> Result) -> Result {
         let result = run_command(self.handle.live()?.lkey);
-        // A command that has timed out will most likely be carried out. If the command is never
-        // carried out, the MR stays in its old PD, and the device refuses to deallocate that PD.
+        // A command that has timed out will most likely be carried out, so `pd` becomes the MR's
+        // parent in that case too. If the command is never carried out, the MR stays in its old PD,
+        // and the device refuses to deallocate that PD.
         if matches!(result, Ok(()) | Err(ETIME)) {
             self.handle.parents.set(pd);
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains (PDs). EFA and the RoCE device allocate them with the same admin command.
+//! PDs, which EFA and the RoCE device allocate with the same admin command.
 //!
 //! A `Handle<D, M>` owns an object in the device, the admin command `D` that destroys the object,
 //! and the memory `M` that the object uses. `Handle::live` returns that command, which holds the
@@ -22,7 +22,7 @@ use ferry_abi::admin::{
 use kernel::prelude::*;
 use rdma::Udata;
 
-/// A PD. `P` is what only one kind of device keeps for each PD, such as EFA's cache of AHs.
+/// A PD. `P` is what only one kind of device keeps for each PD, such as EFA's table of AHs.
 pub(crate) struct Pd<'a, P = ()> {
     handle: Handle<'a, DeallocPd>,
     pub(crate) specific: P,
@@ -59,7 +59,7 @@ impl<'a, P> Pd<'a, P> {
     /// Returns the PD's number, for an MR that is given DMA addresses and so can reach any memory.
     ///
     /// This fails for a process's PD. The device cannot tell a process's QP from the kernel's, so
-    /// the process could use the key of such an MR.
+    /// the process could use the `lkey` of such an MR.
     pub(crate) fn kernel_id(&self) -> Result<PdId> {
         if self.is_user {
             return Err(EPERM);
@@ -70,8 +70,9 @@ impl<'a, P> Pd<'a, P> {
     /// Deallocates the PD for a process.
     ///
     /// An empty PD gives access to no memory. So this also succeeds if the command cannot be sent,
-    /// because an object whose destroy has failed still uses the PD or the admin queue is closed.
-    /// Dropping the PD then leaves the command to a later retry, or to the device's reset.
+    /// either because an object whose destroy was deferred still uses the PD, or because the admin
+    /// queue is closed. Dropping the PD then leaves the command to a later retry, or to the
+    /// device's reset.
     pub(crate) fn try_destroy(&self) -> Result {
         match self.handle.try_destroy() {
             Err(EBUSY | ENODEV) => Ok(()),

@@ -7,8 +7,8 @@
 //! also writes to its owner's buffers, which the driver cannot keep:
 //!
 //! - A kernel client frees its buffers whatever a verb returns. So the destroy of its QP is
-//!   deferred only in the error or the reset state. If the device confirms neither such a state nor
-//!   the destroy, the device is reset.
+//!   deferred only if the QP moves no data, as in the error or the reset state. If the device
+//!   confirms neither the destroy nor a move to the error state, the device is reset.
 //! - A process is told when a destroy fails, and then knows that its QP still runs. But the RDMA
 //!   core cannot report a failure when a process closes the device or destroys an XRC target QP.
 //!   Such a failure resets the device too, unless the process is exiting.
@@ -54,7 +54,8 @@ pub(crate) struct QpHandle<'a, M: Send + 'static> {
     /// Builds the command that stops a kernel client's QP whose destroy has failed. This is `None`
     /// for a process's QP.
     to_error_command: Option<ToErrorCommand>,
-    /// The QP may be moving data, and its owner has not been told of a failed destroy.
+    /// The QP may be moving data, and its owner has not been told of a failed destroy. So a drop
+    /// must stop the QP, and cannot just defer the destroy.
     must_stop: Atomic<bool>,
     /// The QP is counted as active. A device whose admin queue is closed is not reset while it has
     /// an active QP, so that running programs can finish.
@@ -149,7 +150,8 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
         if result.is_ok() {
             self.must_stop.store(false, Relaxed);
         }
-        // With the admin queue closed, only a reset can stop the QP, so the QP must not delay one.
+        // With the admin queue closed, only a device reset can stop the QP. So the QP stops
+        // counting as active, which would delay that reset.
         if result.is_ok() || self.hardware.admin.is_closed() {
             self.set_active(false);
         }
@@ -194,7 +196,8 @@ impl<M: Send + 'static> Drop for QpHandle<'_, M> {
         }
         match (self.to_error_command, self.live()) {
             (Some(to_error_command), Ok(destroy)) => {
-                // This resets the device unless it confirms the error state.
+                // This resets the device unless the device confirms the error state. The drop of
+                // the handle then tries the destroy again, and defers it if need be.
                 self.hardware.revoke(to_error_command(destroy));
             }
             _ => self

@@ -19,7 +19,8 @@ use rdma::{
 const DEFAULT_GBPS: u16 = 100;
 const MBPS_PER_GBPS: u64 = 1000;
 
-/// Returns the InfiniBand link that stands for a speed in Gb/s, as in the kernel's `efa` driver.
+/// Returns the InfiniBand link width and lane speed that stand for `gbps`, as in the kernel's `efa`
+/// driver.
 fn width_and_speed(gbps: u16) -> (PortWidth, PortSpeed) {
     match gbps {
         1600.. => (PortWidth::X8, PortSpeed::Xdr),

@@ -16,7 +16,8 @@ use kernel::{
     }, //
 };
 
-/// A *slot*, which holds the object for one key while that object exists.
+/// A *slot*, which holds the object for one key of the table while that object exists. It has
+/// nothing to do with the admin queue's slots.
 ///
 /// Each slot has its own lock, under which the object is created and destroyed. So two objects for
 /// one key never exist at once, and other keys need not wait for those admin commands.
@@ -36,7 +37,8 @@ struct TableEntry<V> {
 
 type Table<K, V> = Arc<Mutex<RBTree<K, TableEntry<V>>>>;
 
-/// Holds at most one object `V` for each key `K`, for as long as the key has a [`SharedRef`].
+/// Holds at most one object `V` for each key `K`, for as long as the key has a [`SharedRef`]. The
+/// key of an AH is its destination GID.
 pub(crate) struct SharedObjects<K, V> {
     table: Table<K, V>,
 }

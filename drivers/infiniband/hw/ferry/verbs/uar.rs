@@ -3,7 +3,7 @@
 //! User access regions (UARs).
 //!
 //! A UAR is a set of pages in the device's BARs, with the doorbells of one owner's queues. Each
-//! open device file has its own UAR, so that no process can ring another's doorbells.
+//! user context has its own UAR, so that no process can ring another's doorbells.
 //!
 //! A `Handle<D>` owns an object in the device, and the admin command `D` that destroys the object.
 

@@ -107,7 +107,7 @@ layout! {
         pd: PdId,
         reserved: u16,
         /// The physical buffer list, in one of the forms that [`page_list`](crate::page_list)
-        /// describes. The list is inline unless the admin queue entry has
+        /// describes. The list is inline unless the admin queue entry has the flag
         /// [`AqEntry::CTRL_DATA`](super::AqEntry::CTRL_DATA); see [`RegMr::control_buffer`].
         pbl: [Split64; INLINE_PBL_SIZE],
         mr_length: Split64,
@@ -176,7 +176,7 @@ layout! {
         reserved: u16,
         /// The DMA address of the first ring: C's `cq_ba`.
         base_addr: Split64,
-        /// Only used for rings that are given by virtual address.
+        /// Only used for rings that are given by virtual address, which Ferry does not support.
         lkey: Key,
         num_sub_cqs: u16,
         uar: UarId,
@@ -229,9 +229,9 @@ layout! {
         qp_handle: QpHandle,
         qp_num: Qpn,
         reserved: u16,
-        /// The ring of the send CQ on which this QP's sends complete.
+        /// The index of the send CQ's ring on which this QP's sends complete.
         send_sub_cq_idx: u16,
-        /// The ring of the receive CQ on which this QP's receives complete.
+        /// The index of the receive CQ's ring on which this QP's receives complete.
         recv_sub_cq_idx: u16,
         /// The offset of the send queue's doorbell in the doorbell BAR.
         sq_db_offset: u32,

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The admin commands `GET_FEATURE` and `SET_FEATURE`, by which the driver reads the device's
-//! attributes and limits, enables asynchronous events, and describes its host.
+//! attributes and limits, enables asynchronous events, and describes its host. A *feature* is one
+//! numbered structure of such settings. The *host* is the machine that the driver runs on, even if
+//! that is a guest.
 //!
 //! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
 //! structure's size in bytes.

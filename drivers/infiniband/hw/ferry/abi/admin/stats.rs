@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The admin command `GET_STATS`, which reads the counters behind `hw_counters` in sysfs.
+//! The admin command `GET_STATS`, which reads the traffic counters that the port's `hw_counters`
+//! directory in sysfs shows. Both EFA and the RoCE device have this command.
 //!
 //! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
 //! structure's size in bytes.

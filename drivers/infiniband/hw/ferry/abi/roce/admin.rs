@@ -2,16 +2,16 @@
 
 //! The admin commands that only the RoCE device has.
 //!
-//! The RoCE device's commands that create, modify and query QPs and CQs have EFA's opcodes, with
-//! the payloads given here. The device shares [EFA's commands](crate::admin) for PDs, UARs, MRs and
-//! EQs, and those that destroy a QP or a CQ.
+//! `CreateCq`, `CreateQp`, `ModifyQp` and `QueryQp` have EFA's opcodes, with the payloads given
+//! here. The other commands here have opcodes of their own. For PDs, UARs, MRs and EQs, and to
+//! destroy a QP or a CQ, the device has [EFA's commands](crate::admin).
 //!
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
 //! of that queue's CQEs.
 //!
 //! The device's port is *paired* with an ordinary Ethernet interface, from which it takes its IP
-//! addresses and its MTU. A user access region (UAR) is the page with one process's doorbell, and
-//! an event queue (EQ) is the ring on which armed CQs report new completions.
+//! addresses and its MTU. A user access region (UAR) holds the doorbell of one process or of all
+//! kernel clients, and an event queue (EQ) is the ring on which armed CQs report new completions.
 //!
 //! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the
 //! structure's size in bytes.
@@ -78,8 +78,8 @@ layout! {
     SetGid[28] {
         gid: [u8; 16],
         index: u32,
-        /// The source MAC address of packets from this GID. It is that of the paired interface, or
-        /// of the interface stacked on it that has the IP address.
+        /// The source MAC address of packets from this GID. It is that of the interface that has
+        /// the GID's IP address: the paired interface, or one stacked on it, such as a VLAN.
         mac: [u8; 6],
         /// The VLAN of those packets, or 0 if they are untagged.
         vlan_id: u16,
@@ -160,7 +160,7 @@ layout! {
         qp_access_flags: u8,
         /// The path MTU is `128 << path_mtu` bytes, from 256 to 4096.
         path_mtu: u8,
-        /// The ACK timeout is 4.096 µs times 2 to this power. 0 means no timeout.
+        /// The ACK timeout is 4.096 us times 2 to this power. 0 means no timeout.
         timeout: u8,
         retry_cnt: u8,
         /// 7 means retrying without limit.
@@ -245,7 +245,7 @@ layout! {
 
     /// Deallocates an MW.
     DeallocMw[4] {
-        /// The key's low byte, its [variant](super::key::VARIANT), is ignored.
+        /// The rkey's low byte, its [variant](super::key::VARIANT), is ignored.
         rkey: Key,
     }
 

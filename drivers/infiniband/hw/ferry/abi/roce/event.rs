@@ -42,7 +42,7 @@ layout! {
     PageFault[48] {
         /// The device's number for the fault, which the driver's answer repeats.
         token: u32,
-        /// The key of the on-demand paging MR.
+        /// The lkey of the on-demand paging MR.
         lkey: Key,
         /// The first byte that the device cannot access.
         iova: Split64,

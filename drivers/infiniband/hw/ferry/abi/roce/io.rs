@@ -42,6 +42,7 @@ codes! {
     }
 
     /// The operation of a send WQE. Immediate data and remote invalidation are flags of the WQE.
+    /// `Flush` is `IBV_WR_FLUSH`, and has nothing to do with the flushing of WRs after an error.
     WqeOpcode(u8) {
         Send = 0,
         RdmaWrite = 1,
@@ -139,7 +140,7 @@ layout! {
         flags: u8,
         /// The number of inline bytes with [`SendWqe::INLINE`], and otherwise of SGEs.
         count: u16,
-        /// The immediate data in host order, the key to invalidate, or the rkey of a masked atomic
+        /// The immediate data in host order, the rkey to invalidate, or the rkey of a masked atomic
         /// operation.
         imm_data: u32,
         /// On a datagram QP, a [`DatagramSegment`]. On other QPs the opcode determines whether this

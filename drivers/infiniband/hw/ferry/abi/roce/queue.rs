@@ -30,7 +30,8 @@ const WORD_SIZE: usize = core::mem::size_of::<u64>();
 pub mod header {
     /// Written by software: the number of WQEs posted, or of CQEs polled.
     pub const COUNT: usize = 0;
-    /// Software changes this word to ask for an event at the CQ's next CQE.
+    /// Software changes this word to ask for an event at the CQ's next CQE. The CQ is armed while
+    /// the word differs from its value at the CQ's last event.
     pub const ARM_NEXT_COMP: usize = 1;
     /// Software changes this word to ask for an event at the CQ's next solicited or failed CQE.
     pub const ARM_SOLICITED: usize = 2;
@@ -38,7 +39,8 @@ pub mod header {
     pub const DEVICE_POLLING: usize = 8;
     /// Written by the device: the [`QpState`](crate::admin::QpState) of the queue's QP.
     pub const QP_STATE: usize = 9;
-    /// Written by the device: the count of the first send WQE that has not succeeded.
+    /// Written by the device: the count of the first send WQE that has not succeeded. When software
+    /// flushes the queue itself, this tells it which unsignaled WRs need no completion.
     pub const SUCCEEDED: usize = 10;
     /// The size of the header in bytes.
     pub const SIZE: usize = 128;
@@ -47,7 +49,8 @@ pub mod header {
 /// A memory barrier between software's accesses to a queue, as the device observes them.
 #[derive(Clone, Copy)]
 pub enum Barrier {
-    /// Orders earlier loads before later loads.
+    /// Orders earlier loads before later loads. `CompletionRing::release` also relies on it to
+    /// order them before later stores, as an acquire fence does.
     Read,
     /// Orders earlier stores before later stores.
     Write,

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The driver-specific data of uverbs commands on the RoCE device: what the driver exchanges with
-//! its libibverbs provider, `libferry`.
+//! its libibverbs provider, `libferry`. A command here comes from a process, and is not an admin
+//! command.
 //!
 //! A process allocates its own [queues](super::queue), zeroed and page-aligned, and the driver pins
 //! them. The provider and the driver each work out a queue's
@@ -39,7 +40,8 @@ layout! {
         reserved: u32,
     }
 
-    /// The response to [`AllocUcontextCmd`], and to the query of an imported context.
+    /// The response to [`AllocUcontextCmd`], and to the query by which `ibv_import_device()` learns
+    /// of an existing context.
     AllocUcontextResp[16] {
         /// The offset to pass to `mmap()` for the page with the context's doorbell.
         db_mmap_key: u64,

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Encodes a send work request (WR) as a WQE of the RoCE device.
+//! Encodes a send WR as a WQE of the RoCE device.
 //!
 //! The driver translates a kernel client's `struct ib_send_wr` into calls of [`SendWqeBuilder`],
 //! and the libibverbs provider `libferry` does the same for `ibv_post_send()` and `ibv_wr_*()`.
-//! Everything here is inlined, so that the WQE is put together in registers.
+//! Everything here is inlined, so that the WQE is put together in the CPU's registers.
 
 use super::{
     io::{
@@ -25,7 +25,7 @@ pub struct InvalidWr;
 pub struct RemoteMemory {
     /// The address within the peer's MR or MW.
     pub remote_addr: u64,
-    /// The key of that MR or MW.
+    /// The rkey of that MR or MW.
     pub rkey: u32,
 }
 
@@ -64,8 +64,8 @@ pub enum FlushSelectivity {
 ///
 /// Start with the constructor for the operation, add flags, a destination and data as needed, and
 /// end with [`finish`](Self::finish). The data goes straight to the ring's next entry, its *head*,
-/// so that entry must be free, and the head must not move in between. The caller checks
-/// [`WqeOpcode::is_supported_on`].
+/// so that entry must be free, and the head must not move in between. The builder does not know the
+/// QP's type, so the caller must check [`WqeOpcode::is_supported_on`].
 #[derive(Clone, Copy, Debug)]
 pub struct SendWqeBuilder {
     opcode: WqeOpcode,
@@ -215,7 +215,7 @@ impl SendWqeBuilder {
         Self::with_segment(WqeOpcode::BindMw, bind)
     }
 
-    /// Starts an invalidation of the local MR or memory window that has the key `invalidate_rkey`.
+    /// Starts an invalidation of the local MR or memory window that has `invalidate_rkey`.
     #[inline(always)]
     pub fn local_inv(invalidate_rkey: u32) -> Self {
         let mut builder = Self::new(WqeOpcode::LocalInv);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tests of the tables of outstanding WRs. Like the other files here, only cargo builds this one.
+//! Tests of the tables of outstanding WRs. Cargo builds the tests in this directory, and Kbuild
+//! does not.
 //!
 //! A table gives each WR a *tag*, the number that its WQE and its CQE carry. The tag is the index
 //! of the WR's *slot* in the table's storage. Here a letter stands for a WR. `insert` returns the

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Tests of the encoding of the RoCE device's send WQEs. They compare bytes with the offsets in the
-//! device's specification, so that a change of a layout fails them.
+//! device's specification, `Documentation/reference/roce-device.rst`, so that a change of a layout
+//! fails them.
 //!
 //! An expectation is a list of pairs of a byte offset and the byte there. Opcodes are written as
 //! the specification's numbers: 0 send, 1 RDMA write, 2 RDMA read, 3 compare-and-swap, 4

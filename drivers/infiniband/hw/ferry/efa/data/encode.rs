@@ -49,7 +49,7 @@ const NO_SGES: u16 = 0;
 #[derive(Clone, Copy)]
 pub(crate) struct SendConfig {
     pub(super) depth: u32,
-    /// The most WQEs that may be written between two rings of the doorbell.
+    /// The most WQEs that may be written between two writes of the doorbell.
     pub(super) max_tx_batch: u32,
     max_send_sge: usize,
     max_inline_data: usize,
@@ -72,7 +72,8 @@ impl SendConfig {
         let depth = cap.max_send_wr;
         let mut max_tx_batch = depth;
         if limits.min_sq_depth != 0 {
-            // A device that has a minimum depth cannot take a whole ring with one doorbell.
+            // A device that has a minimum depth cannot take a whole ring of WQEs with one doorbell,
+            // so a batch is one WQE shorter.
             max_tx_batch = (depth - 1).max(1);
         }
         if limits.max_tx_batch != 0 {
@@ -100,15 +101,17 @@ impl SendConfig {
         wr: &wr::SendWr<'_, A, M>,
     ) -> Result<TxWqe> {
         // An EFA completes WRs in any order. So a later completion would not show that an
-        // unsignaled WR is done, and a WR cannot be fenced behind earlier ones.
+        // unsignaled WR is done, and a WR cannot be fenced behind earlier ones. Both kinds of WR
+        // are refused.
         let is_signaled = wr.signaled || self.sq_sig_type == SigType::AllWr;
         if !is_signaled || wr.fence {
             return Err(EINVAL);
         }
         let (mut wqe, imm_data) = match &wr.op {
             Op::RegMr(reg_wr) => {
-                // Other devices let a client choose a key's low byte. On an EFA, that byte is part
-                // of the MR's number, and only the key's generation, bits 23:20, may change.
+                // Other devices let a client choose the low byte of an MR's key. On an EFA, that
+                // byte is part of the MR's number, and only the key's generation, bits 23:20, may
+                // change.
                 let request = encode_reg_mr(reg_wr, self.supported_access, Key::GENERATION)?;
                 return Ok(wqe_with_data(SendOpType::FastReg, NO_SGES, &request));
             }

@@ -7,8 +7,9 @@
 //! earlier QP, or the device is faulty.
 //!
 //! A CQ consists of one or more rings, the *sub-CQs*. A send or receive queue is *attached* to the
-//! CQ on which its WRs complete. A queue is *flushing* once its QP is in the error state or the
-//! device has been reset, and the driver then completes its WRs with a flush error.
+//! CQ on which its WRs complete. A queue is *flushing* once `modify_qp` has moved its QP to the
+//! error state, or the device has been reset, and the driver then completes its WRs with a flush
+//! error.
 
 use super::work::SharedWorkQueue;
 use crate::{
@@ -180,7 +181,8 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
         })
     }
 
-    /// Attaches a new queue and returns its `key`. If the key is taken, `node` is handed back.
+    /// Attaches a new queue and returns its `key`. If another queue has that key, `node` is handed
+    /// back.
     pub(crate) fn attach(
         &mut self,
         key: QueueKey,
@@ -191,7 +193,8 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
         }
         self.queues.insert(node);
         self.state.has_had_queue = true;
-        // Entering the reset mode marks the CQEs of an earlier QP with the same number as stale.
+        // Entering `QueueMode::Reset` marks the CQEs of an earlier QP with the same number as
+        // stale.
         self.set_mode(key, QueueMode::Reset);
         Ok(key)
     }
@@ -284,7 +287,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> CqPoller for Poller<M, D, Q> {
     }
 
     fn apply_mode(&mut self, key: QueueKey, mode: QueueMode) {
-        // Entering the reset state makes all CQEs stale that have been written so far.
+        // `QueueMode::Reset` discards the queue's WRs, so its CQEs written so far become stale.
         let end_of_stale_cqes = match self.queues.get(&key) {
             Some(attached) if mode == QueueMode::Reset => self.producer_position(attached.sub_cq),
             _ => None,
@@ -322,7 +325,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> CqPoller for Poller<M, D, Q> {
 
     fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> ControlFlow<()>) {
         let index_at_start = self.consumer_index;
-        // The loop is bounded, because a faulty device could write useless CQEs for ever.
+        // The loop is bounded, because a faulty device could write useless CQEs forever.
         let total_depth: usize = self.sub_cqs.iter().map(|cursor| cursor.depth()).sum();
         for _ in 0..=total_depth {
             let Some(polled) = self.next_cqe() else {

@@ -41,8 +41,8 @@ pub(crate) struct RecvQueue<M, D> {
     doorbell: D,
 }
 
-/// Returns the length of `sge`, cut to the 16 bits that an [`RxDesc`] has. No message that is sent
-/// to a receive buffer is longer than 65,535 bytes.
+/// Returns the length of `sge`, limited to the 65,535 bytes that an [`RxDesc`] can hold. Nothing is
+/// lost, because no send on an EFA is longer.
 fn usable_length(sge: &wr::Sge) -> u16 {
     sge.length.try_into().unwrap_or(u16::MAX)
 }

@@ -44,7 +44,7 @@ pub(crate) struct SendQueue<R, D> {
 impl<R: SendRing, D: Doorbell> SendQueue<R, D> {
     pub(crate) fn new(config: SendConfig, ring: R, doorbell: D) -> Result<Self> {
         Ok(Self {
-            // A send WR takes one entry, so the most outstanding WRs equal the ring's depth.
+            // A send WR takes one entry, so the limit of outstanding WRs is the ring's depth.
             queue: WorkQueue::new_shared(config.depth, config.depth)?,
             config,
             ring,

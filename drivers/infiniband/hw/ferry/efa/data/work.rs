@@ -4,8 +4,9 @@
 //!
 //! An EFA completes WRs in any order. So each WR gets a 16-bit `req_id`, which its CQE repeats.
 //!
-//! A queue is *flushing* once its QP is in the error state or the device has been reset. New WRs
-//! are then only recorded here, and polling the CQ completes them with a flush error.
+//! A queue is *flushing* once `modify_qp` has moved its QP to the error state, or the device has
+//! been reset. New WRs are then only recorded here, and polling the CQ completes them with a flush
+//! error.
 
 use crate::kverbs::work::{
     QueueMode,
@@ -31,7 +32,8 @@ use kernel::{
 #[derive(Clone, Copy)]
 struct OutstandingWr {
     record: WrRecord,
-    /// The WR was given to the device, and was not posted only to be flushed.
+    /// The WR was given to the device. A WR that was posted to a flushing queue was not, so no CQE
+    /// may complete it.
     is_in_device: bool,
 }
 

@@ -259,7 +259,8 @@ pub(super) fn for_user<'a>(
     } else {
         None
     };
-    // Mapping an empty ring would fail below, and be logged as a bad offset from the device.
+    // An empty ring is refused here. Mapping it would fail below, and the log would blame the
+    // device for a bad offset.
     if request.sq_ring_size == 0 {
         return Err(EINVAL);
     }
@@ -328,7 +329,7 @@ impl KernelSizes {
     /// Rounds the `requested` sizes up to whole rings, and checks them against the `limits`.
     fn new(requested: &Cap, limits: &QueueAttrDesc1) -> Result<Self> {
         let sq_depth = ring_depth(requested.max_send_wr.max(limits.min_sq_depth.into()))?;
-        // A receive without SGEs also takes an entry.
+        // A receive without SGEs also takes an entry, so each WR needs room for at least one.
         let max_recv_sge = requested.max_recv_sge.max(1);
         let rq_entries = requested.max_recv_wr.max(1).checked_mul(max_recv_sge);
         let rq_depth = ring_depth(rq_entries.ok_or(EINVAL)?)?;

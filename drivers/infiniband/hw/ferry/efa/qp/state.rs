@@ -38,8 +38,8 @@ pub(crate) fn modify_command(
     }
     let (cur_state, next_state) = attr.transition(state, mask);
 
-    // SRD (scalable reliable datagram) has the state machine of UD, except that it takes
-    // `rnr_retry` from RTR to RTS.
+    // SRD has the state machine of UD, except that the step from RTR to RTS may set `rnr_retry`. So
+    // that attribute is hidden from the RDMA core's check.
     let mut ud_mask = mask;
     if qp_type == QpType::Srd && cur_state == State::Rtr && next_state == State::Rts {
         ud_mask = mask & !Field::RnrRetry;

@@ -2,9 +2,10 @@
 
 //! Runs admin commands, and handles their timeouts.
 //!
-//! One timeout fails only its own verb, because the device may merely be slow. The admin queue is
-//! closed, and takes no more commands, when `MAX_CONSECUTIVE_TIMEOUTS` commands in a row time out,
-//! or when the device sends a corrupt completion.
+//! One timeout fails only its own verb, because the device may merely be slow. A timeout closes the
+//! admin queue, which then takes no more commands, in three cases: it is the last of
+//! `MAX_CONSECUTIVE_TIMEOUTS` in a row, the commands of all slots have timed out, or a corrupt or
+//! unexpected completion has arrived while the command was in flight.
 //!
 //! A command in flight occupies a *slot* of the admin queue, in which its completion arrives even
 //! after a timeout.
@@ -33,7 +34,8 @@ const MAX_CONSECUTIVE_TIMEOUTS: u32 = 3;
 
 /// Why an admin command has not succeeded.
 pub(crate) enum CommandError {
-    /// The command was not sent, because the admin queue is closed.
+    /// The command was not sent, because the admin queue is closed, or because it would destroy an
+    /// object whose number cannot be trusted.
     NotSent,
     /// The device has completed the command with this [`Status`], and has changed nothing.
     Refused(u8),
@@ -144,7 +146,8 @@ impl Timeouts {
     /// Counts a command's timeout, and returns whether there have now been too many in a row.
     fn count_timeout(&self, at_start: &CountsAtStart) -> bool {
         // If the count has changed since the command was sent, then either another command has
-        // completed, or one that was in flight at the same time has been counted already.
+        // completed, or one that was in flight at the same time has been counted already. Either
+        // way the exchange fails, and this timeout is not counted.
         let raised = at_start.consecutive + 1;
         let exchange = self
             .consecutive
@@ -202,7 +205,8 @@ impl Hardware<'_> {
         slot.completion()
     }
 
-    /// Resets the device, because it has not confirmed a command that takes memory away from it.
+    /// Resets the device, because it has not confirmed a command that ends its access to memory
+    /// which the driver cannot keep.
     pub(crate) fn reset_after_unconfirmed(&self, opcode: u8) {
         self.reset_after_error(fmt!(
             "did not confirm {}, and could still reach a client's memory",
@@ -210,7 +214,7 @@ impl Hardware<'_> {
         ));
     }
 
-    /// Runs a command in its raw form, and returns its successful completion.
+    /// Runs a command that is already in an `AqEntry`, and returns its successful completion.
     ///
     /// This allocates nothing, so it can be used during memory reclaim.
     pub(crate) fn execute(&self, command: AqEntry) -> Result<AcqEntry, CommandError> {
@@ -259,8 +263,8 @@ impl Hardware<'_> {
         Err(CommandError::Unanswered(slot, ETIME))
     }
 
-    /// Polls for a completion for up to [`POLL_TIME`], since a quick one comes before a sleeper
-    /// could be woken.
+    /// Polls for a completion for up to [`POLL_TIME`], since a quick command completes sooner than
+    /// an interrupt could wake a sleeping thread.
     ///
     /// If other commands are in flight, this looks only once, because their senders need the CPU.
     fn poll_for_completion(&self, slot: &Slot) -> Option<AcqEntry> {
@@ -285,7 +289,8 @@ impl Hardware<'_> {
         self.counters.add(Counter::NoCompletionCmds, 1);
         let all_slots_timed_out = slot.mark_timed_out();
         let too_many_in_a_row = self.timeouts.count_timeout(counts_at_start);
-        // A bad completion while the command was in flight was probably meant for this command.
+        // A bad completion while the command was in flight was probably this command's. Then no
+        // good one will follow, so the admin queue is closed without more timeouts.
         let got_bad_completion =
             self.timeouts.bad_completions.load(Relaxed) != counts_at_start.bad_completions;
 

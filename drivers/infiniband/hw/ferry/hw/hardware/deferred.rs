@@ -30,8 +30,8 @@ use kernel::{
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct ObjectId(u32);
 
-/// The most parents that an object has. A QP has a PD or an XRCD, a user access region (its
-/// doorbell's page), two CQs and an SRQ.
+/// The most parents that an object has. A QP can have a PD, a user access region (the page with its
+/// doorbell), two CQs and an SRQ.
 const MAX_PARENTS: usize = 5;
 
 /// The parents of an object. Unused entries have the default value.
@@ -82,8 +82,8 @@ pub(crate) enum Awaiting {
     },
     /// The completion of a command that has timed out, and that only reads the memory.
     Completion(Slot),
-    /// A chance to send this destroy. The chance comes when another object has been destroyed, and
-    /// no record has this object as a parent.
+    /// A chance to send this destroy. The chance comes after another object has been destroyed or a
+    /// record has been added, but only once no record has this object as a parent.
     Retry(AqEntry),
     /// The completion of a destroy that has timed out. The destroy is not repeated meanwhile,
     /// because the device may already have given the object's number to another object.
@@ -99,8 +99,8 @@ impl Awaiting {
             CommandError::Unanswered(slot, _) => Self::DestroyCompletion { slot, destroy },
             CommandError::NotSent => Self::Reset,
             CommandError::Refused(status) => match Status::from_raw(status) {
-                // The device knows no object with that number. A retry could therefore destroy a
-                // new object that has been given the number.
+                // The device knows no object with that number. A retry could destroy a new object
+                // that has been given the number, so the memory is kept until a reset instead.
                 Some(Status::IllegalParameter) => Self::Reset,
                 _ => Self::Retry(destroy),
             },
@@ -238,8 +238,8 @@ impl Hardware<'_> {
         }
     }
 
-    /// Takes a record's next step, if that is possible now. A refused destroy is sent again only if
-    /// `may_retry` is set.
+    /// Takes a record's next step, if that is possible now. A destroy that awaits a retry is sent
+    /// only if `may_retry` is set.
     ///
     /// Returns what the record waits for afterwards, or `None` if its memory can be released.
     fn advance(&self, awaiting: Awaiting, records: &[Record], may_retry: bool) -> Option<Awaiting> {
@@ -257,8 +257,8 @@ impl Hardware<'_> {
                 create,
                 destroy_command,
             } if succeeded(&completion) => {
-                // The destroy needs a slot of the admin queue, and all but the create's may be in
-                // use.
+                // The destroy needs a slot of the admin queue, and all others may be in use. So the
+                // create's slot is given up first.
                 drop(slot);
                 self.send_deferred_destroy(destroy_command(&create, &completion)?)
             }

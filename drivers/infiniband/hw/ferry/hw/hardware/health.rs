@@ -30,7 +30,7 @@ struct Health {
     has_reported_fatal_error: bool,
     /// When the device last sent a keep-alive, or answered a register read.
     last_seen: Instant<Monotonic>,
-    /// When the first of the register reads began that have gone unanswered since `last_seen`.
+    /// The start of the first register read since `last_seen` that has gone unanswered.
     unresponsive_since: Option<Instant<Monotonic>>,
     keep_alive_timeout: Delta,
 }
@@ -93,8 +93,8 @@ impl AsyncEvents {
         self.state.lock().health.record_sign_of_life();
     }
 
-    /// Records an unanswered register read that began at `start`. Returns for how long all such
-    /// reads have gone unanswered.
+    /// Records an unanswered register read that began at `start`. Returns the time since the first
+    /// unanswered read after the last sign of life.
     fn record_unanswered_read(&self, start: Instant<Monotonic>) -> Delta {
         let health = &mut self.state.lock().health;
         health.unresponsive_since.get_or_insert(start).elapsed()
@@ -141,6 +141,7 @@ impl Hardware<'_> {
     }
 
     /// Closes the admin queue if the device has reported a fatal error, or has stopped responding.
+    /// The `rdma` crate calls this twice a second, through `Operations::is_alive`.
     pub(crate) fn check_health(&self) {
         if self.async_events.has_reported_fatal_error() {
             self.close_after_fatal_error();
@@ -154,7 +155,7 @@ impl Hardware<'_> {
         let start = Instant::now();
         let Ok(status) = self.registers.read(regs::DEV_STS) else {
             let unresponsive_for = self.async_events.record_unanswered_read(start);
-            // Register reads get as long as an admin command does before the device counts as dead.
+            // The device counts as dead only once reads have failed for a whole admin timeout.
             if unresponsive_for >= Delta::from_millis(self.timeouts.timeout_ms().into()) {
                 let cause = fmt!("shows no sign of life");
                 self.close_admin_queue(ResetReason::KeepAliveTimeout, cause);

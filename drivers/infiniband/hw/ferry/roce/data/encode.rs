@@ -101,7 +101,8 @@ fn start_wqe<M: FastRegMr>(op: &Op<'_, M>) -> Result<SendWqeBuilder> {
         }
         Op::LocalInv { invalidate_rkey } => SendWqeBuilder::local_inv(*invalidate_rkey),
         Op::RegMr(reg_wr) => {
-            // `key::VARIANT` is the key's low byte, which a client may change at each registration.
+            // `key::VARIANT` is the low byte of the MR's key, which a client may change at each
+            // registration.
             let request = encode_reg_mr(reg_wr, SUPPORTED_ACCESS, key::VARIANT)?;
             SendWqeBuilder::reg_mr(&request)
         }

@@ -6,8 +6,8 @@
 //! and its WR by a *tag*: the WQE's sequence number in a QP's queue, or the WR's index in an SRQ's
 //! table. A CQE that names no outstanding WR is skipped.
 //!
-//! A queue is *flushing* once its QP is in the error state or the device has been reset. The driver
-//! then completes its WRs with a flush error.
+//! A queue is *flushing* once `modify_qp` has moved its QP to the error state, or the device has
+//! been reset. The driver then completes its WRs with a flush error.
 
 use super::{
     srq::SharedSrq,
@@ -143,7 +143,8 @@ fn work_completion(wr: WrRecord, cqe: &Cqe) -> Wc {
     wc
 }
 
-/// The work completion, if any, that reading a CQE once has yielded.
+/// What one reading of a CQE has yielded. A CQE that completes several WRs is read once for each
+/// work completion.
 struct CqeOutcome {
     wc: Option<Wc>,
     /// This is `false` if `wc` is for an earlier WR, so that the CQE has to be read again.
@@ -182,7 +183,7 @@ impl<M: QueueMemory> Queue<M> {
             Some(Retired::Unsignaled(wr)) if has_failed => CqeOutcome::completed(wr, cqe),
             Some(Retired::Unsignaled(_)) | None => CqeOutcome::SKIPPED,
             // The device has written no CQE for this earlier, signaled WR. That is a fault of the
-            // device, but the client must not be left waiting.
+            // device, but the client must not be left waiting, so the WR fails.
             Some(Retired::WithoutCqe(wr)) => CqeOutcome {
                 wc: Some(Wc::new(wr.token, wr.opcode, Status::GeneralErr)),
                 is_consumed: false,
@@ -300,9 +301,10 @@ impl<M: QueueMemory, Q: Unpin> CqPoller for Poller<M, Q> {
 
     fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> ControlFlow<()>) {
         let mut consumed = 0;
-        // The loop is bounded, because a faulty device could write useless CQEs for ever.
+        // The loop is bounded, because a faulty device could write useless CQEs forever.
         while consumed <= self.ring.depth() {
-            // The CQE is read through a copy of the ring, because it may have to be read again.
+            // The CQE may have to be read again, so only a copy of the consumer's position moves
+            // past it here.
             let mut ring_after_cqe = self.ring;
             let Some(cqe) = ring_after_cqe.next_cqe(&*self.memory) else {
                 // Flushing comes last, so that a WR that has a CQE gets its real status.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A kernel client's shared receive queue (SRQ) on the RoCE device.
+//! A kernel client's SRQ on the RoCE device.
 //!
 //! An SRQ's WRs complete in any order, because they go to different QPs. So each WQE carries a
 //! *tag*, which its CQE repeats, and which indexes the table of outstanding WRs.
@@ -128,7 +128,8 @@ impl<M: QueueMemory> KernelSrq<M> {
         self.next_ring = Some(Ring { ring, memory });
     }
 
-    /// Goes on with only the ring that is `in_use`. `tag_slots` is the storage for the new ring.
+    /// Goes on with only the ring that is `in_use`. `tag_slots` is the storage for the new ring's
+    /// table of outstanding WRs.
     pub(crate) fn end_resize(&mut self, in_use: RingInUse, tag_slots: TagSlots) -> Unused<M> {
         match self.next_ring.take() {
             Some(new_ring) if in_use == RingInUse::New => {

@@ -6,8 +6,9 @@
 //! number: the number of WQEs that were posted to the queue before it. A CQE also completes all
 //! earlier WRs, which the device has carried out without a CQE because they were unsignaled.
 //!
-//! A queue is *flushing* once its QP is in the error state or the device has been reset. New WRs
-//! are then only recorded here, and polling the CQ completes them with a flush error.
+//! A queue is *flushing* once `modify_qp` has moved its QP to the error state, or the device has
+//! been reset. New WRs are then only recorded here, and polling the CQ completes them with a flush
+//! error.
 
 use super::encode::SendConfig;
 use crate::{
@@ -43,7 +44,7 @@ use rdma::{
 /// What the caller has to do after a post, once it has released the queue's lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum AfterPost {
-    /// The device is polling the queue, or the queue has refused the WRs.
+    /// The device needs no doorbell, or the queue's mode has made it refuse the WRs.
     Nothing,
     RingDoorbell,
     /// The queue is flushing, so its CQ must be told of the new WRs.

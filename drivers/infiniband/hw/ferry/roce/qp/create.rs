@@ -109,7 +109,7 @@ impl Create for CreateQp {
             ObjectId::of(&DestroyCq {
                 cq_idx: self.recv_cq,
             }),
-            // Without an SRQ, `srqn` is 0, which no SRQ has.
+            // Without an SRQ, `srqn` is 0. No SRQ has that number, so the entry holds nothing back.
             ObjectId::of(&DestroySrq { srqn: self.srqn }),
         ])
     }

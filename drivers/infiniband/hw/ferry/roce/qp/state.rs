@@ -49,8 +49,8 @@ const DEVICE_FIELDS: [(Field, u16); 15] = [
 /// Converts `mask` for the device. This fails with `EOPNOTSUPP` for an attribute that the device
 /// lacks.
 fn encode_mask(mask: Mask) -> Result<u16> {
-    // The driver checks the current state, the port and the P_Key index itself, and does not pass
-    // them on.
+    // The current state, the port and the P_Key index are allowed, but have no bit for the device.
+    // `encode_attr` checks them.
     let mut supported = Field::CurState | Field::Port | Field::PkeyIndex;
     let mut attr_mask = 0;
     for (field, bit) in DEVICE_FIELDS {
@@ -133,7 +133,8 @@ pub(crate) fn decode_attr(reply: &QpAttr) -> Result<Attr> {
         sq_draining: reply.sq_draining != 0,
         ..Default::default()
     };
-    // A QP that has no address yet must not get the port's number in `ah_attr`.
+    // `address::decode` always sets the port's number. So it is skipped for a QP that has no
+    // address yet, whose `ah_attr` must stay zero.
     if reply.av != AddressVector::default() {
         attr.ah_attr = address::decode(&reply.av);
     }

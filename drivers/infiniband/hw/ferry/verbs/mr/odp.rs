@@ -52,9 +52,9 @@ use kernel::{
 pub(super) struct OdpBacking {
     /// The page list that the next [`MapPages`] command points to.
     pub(super) page_list: Dma,
-    /// This lock is held during each command that names the MR's `lkey`. Faults and invalidations
-    /// go on while the MR is being deregistered, after which the device may give the key to another
-    /// MR.
+    /// This lock is held while pages are mapped or unmapped, and while a process deregisters the
+    /// MR. Faults and invalidations go on during a deregistration, after which the device may give
+    /// the `lkey` to another MR. The lock keeps their commands from reaching that MR.
     #[pin]
     lkey_lock: Mutex<()>,
 }
@@ -106,8 +106,8 @@ impl<'a> Mr<'a> {
             address: Split64::new(self.page_list_address()?),
         };
         let _lkey_guard = self.lock_lkey();
-        // A timeout needs no handling. The device carries out commands in order, so the next unmap
-        // of these pages also undoes a mapping that was made late.
+        // A timeout needs no handling here. After any error the `rdma` crate unmaps these pages.
+        // The device carries out commands in order, so that unmap also undoes a mapping made late.
         self.hardware().run(&MapPages {
             list,
             lkey: self.handle.live()?.lkey,
@@ -135,10 +135,11 @@ impl<'a> Mr<'a> {
             return;
         };
         if dereg_is_unanswered && error.is_refusal(Status::IllegalParameter) {
-            // The device does not know the key any more, so it has deregistered the MR.
+            // The device does not know the `lkey` any more, so it has deregistered the MR.
             return;
         }
-        // The kernel reuses the pages whatever happens here, so the driver cannot keep them.
+        // The kernel reuses the pages whatever happens here, so only a reset keeps the device away
+        // from them.
         self.hardware().reset_after_unconfirmed(command.opcode);
     }
 }

@@ -134,7 +134,7 @@ impl CompletionRing {
     }
 
     /// Removes the unread CQEs for which `should_remove` returns `true`, and keeps the others in
-    /// order. This cleans a CQ of the CQEs of a QP that is reset or destroyed.
+    /// order. This removes the CQEs of a QP that is destroyed, or moved to the reset state.
     pub fn purge(
         &mut self,
         memory: &impl QueueMemory,
@@ -149,7 +149,7 @@ impl CompletionRing {
             unread += 1;
         }
 
-        // The device may be appending CQEs, so the gaps are closed by moving the older CQEs towards
+        // The device may be appending CQEs, so the gaps are closed by moving the older CQEs toward
         // the newest, and the freed slots end up at the consumer's end.
         let mut removed = 0;
         for position in (0..unread).rev() {

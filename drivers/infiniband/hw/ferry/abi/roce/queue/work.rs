@@ -192,8 +192,8 @@ impl WorkRing {
         self.head = self.head.wrapping_add(1);
     }
 
-    /// Moves the head back to `head`, which discards the WQEs from there on. Those WQEs must not
-    /// have been published.
+    /// Moves the head back to the count `head`, which discards the WQEs from there on. Those WQEs
+    /// must not have been published.
     pub fn rewind_to(&mut self, head: u32) {
         self.head = head;
     }
@@ -220,10 +220,12 @@ impl WorkRing {
         Some(self.layout.slot(count))
     }
 
-    /// Retires the oldest outstanding WQE without a CQE, for a flush in software.
+    /// Retires the oldest outstanding WQE, although no CQE has named it. Software uses this to
+    /// flush the queue's WRs itself.
     pub fn retire_oldest(&mut self, memory: &impl QueueMemory) -> Option<RetiredWqe> {
         let first_not_succeeded = memory.get(self.base + header::SUCCEEDED) as u32;
-        // A value beyond the head is stale or corrupt, and proves no success.
+        // `successes` is the number of outstanding WQEs that have succeeded. If it exceeds the
+        // number of outstanding WQEs, the header's word is stale or corrupt, and proves no success.
         let successes = first_not_succeeded.wrapping_sub(self.tail);
         let succeeded = (1..=self.outstanding()).contains(&successes);
         let slot = self.retire(self.tail)?;
@@ -233,7 +235,8 @@ impl WorkRing {
     /// Discards all outstanding WQEs, after the QP has entered the reset state.
     pub fn reset(&mut self, memory: &impl QueueMemory) {
         self.tail = self.head;
-        // When the QP leaves the reset state, the device starts at the published count.
+        // When the QP leaves the reset state, the device starts at the published count. So
+        // publishing the head makes the device skip the discarded WQEs too.
         self.publish(memory);
     }
 
