@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Builds test programs against conda-forge's rdma-core, libfabric, Open MPI and MPICH, which are
-# newer than Debian's. The test runner (tools/tests/src/conda.rs) runs this Makefile from the top of
-# the checkout, inside the Debian root file system that the guests use.
+# newer than Debian's. tools/tests/steps/conda.sh runs this Makefile from the top of the checkout,
+# inside the Debian root file system that the guests use.
 
-# These are two conda environments. Each program goes into the one whose libraries it uses.
+# conda.sh creates these two conda environments. Each program goes into the one whose libraries it
+# uses.
 OPENMPI := build/conda/openmpi
 MPICH := build/conda/mpich
 

@@ -3,13 +3,16 @@
  * Tests of what libefa has gained since Debian's rdma-core, up to release 65: completion counters,
  * CQs in a dma-buf, wide WQEs, 64-bit wr_ids, and in-order delivery of 128-byte blocks. They are
  * built with conda-forge's rdma-core, and use the harness of tools/tests/verbs.
+ * tools/tests/src/conda.rs lists them by name, and runs them with
+ * `--set in-order-128=on --set wide-ids=on`. In this file a counter is a completion counter (struct
+ * ibv_comp_cntr), and not a statistic.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
- * which is also the wr_id, and a length. The last argument of fill(), filled() and
- * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
- * objects of one kind. inject() makes the device misbehave.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which conda.rs
+ * starts in a guest. post_recv() takes an offset in the buffer, which is also the wr_id, and a
+ * length. The last argument of fill(), filled() and transfer_and_verify() is an arbitrary seed for
+ * the data. live() counts the emulated device's objects of one kind. inject() makes the device
+ * misbehave.
  */
 
 #include "../verbs/endpoint.h"

@@ -6,7 +6,7 @@
  * every byte. The sizes lie on both sides of each point at which the provider changes its protocol.
  *
  * FABRIC is "efa" or "efa-direct". Without SERVER, the program is the server. The two sides
- * exchange their addresses, and keep in step, over TCP.
+ * exchange their addresses, and keep in step, over TCP. tools/tests/guest/conda.sh starts both.
  */
 
 #include <netdb.h>

@@ -2,9 +2,10 @@
 /*
  * collectives [MAX_SIZE]
  *
- * An MPI program that checks the data of MPI_Alltoall() and MPI_Allreduce() at sizes from 1 byte to
- * MAX_SIZE, which is 4 MiB by default. It also checks that messages with one tag keep their order,
- * although EFA's transport keeps none. It needs at least four ranks, on at least two guests.
+ * An MPI program that checks the data of MPI_Alltoall() and MPI_Allreduce() at each size that is a
+ * power of 4, from 1 byte up to MAX_SIZE, which is 4 MiB by default. It also checks that messages
+ * with one tag keep their order, although EFA's transport keeps none. It needs at least four ranks,
+ * on at least two guests.
  */
 
 #include <mpi.h>

@@ -7,7 +7,7 @@
  * alternate, so that each page of the file has bytes from every guest.
  *
  * The guests are the QEMU machines of `ferry run`, and PATH lies in a host directory that `--share`
- * shows to all of them.
+ * shows to all of them. tools/tests/guest/share.sh runs this program.
  */
 
 #include <mpi.h>

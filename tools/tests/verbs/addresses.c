@@ -3,11 +3,11 @@
  * Tests of how the RoCE device addresses datagrams: its GID table, AHs, and multicast groups.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
- * is ready. post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The
- * last argument of fill(), filled() and transfer_and_verify() is an arbitrary seed for the data.
- * rounds(N, M) is N, or M under `make stress`.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which this file
+ * or a script in tools/tests/guest starts in a guest. announce() prints "ready", for which the
+ * tool's caller waits. post_recv() takes an offset in the buffer, which is also the wr_id, and a
+ * length. The last argument of fill(), filled() and transfer_and_verify() is an arbitrary seed for
+ * the data. rounds(N, M) is N, or M under `make stress`.
  */
 
 #include "endpoint.h"
@@ -145,8 +145,8 @@ TOOL(be_a_member)
 }
 
 /*
- * Starts be_a_member on guest1, the second guest, by Ferry's remote shell. pclose() gives its exit
- * status.
+ * Starts be_a_member on guest1, the second guest, by the remote shell `ferry-rsh`. pclose() gives
+ * its exit status.
  */
 static FILE *start_member_on_guest1(void)
 {
@@ -162,7 +162,10 @@ static void wait_until_attached(FILE *remote_member)
 	EQUAL(fgetc(remote_member), 'r');
 }
 
-/* Checks that multicast reaches a member on guest1, whichever device that guest has. */
+/*
+ * Checks that multicast reaches a member on guest1, whether that guest has Ferry's RoCE device or
+ * rxe. tools/tests/guest/interop.sh runs this tool.
+ */
 TOOL(reach_a_member)
 {
 	FILE *remote_member = start_member_on_guest1();

@@ -7,10 +7,11 @@
  * The C driver is the kernel's own efa driver, which Ferry's driver can replace.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
- * is ready. The last argument of transfer_and_verify() is an arbitrary seed for the data. counter()
- * reads a statistic of the emulated device. inject() makes the device misbehave.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/src/isolation.rs or tools/tests/guest/isolation.sh starts in a guest. announce()
+ * prints "ready", for which the tool's caller waits. The last argument of transfer_and_verify() is
+ * an arbitrary seed for the data. counter() reads a statistic of the emulated device. inject()
+ * makes the device misbehave.
  */
 
 #include "endpoint.h"
@@ -21,7 +22,10 @@
 #include <sys/wait.h>
 
 enum {
-	/* Under the C driver, an admin command that gets no answer can take this long. */
+	/*
+	 * How long to wait for verbs that meet a fault, or for a WR on a stalled device. It exceeds
+	 * the time for which either driver by default waits for an admin command.
+	 */
 	SLOW_COMMAND_SECONDS = 60,
 	/*
 	 * The pause of 1.5 s after the fault, which leaves time for a late answer from the device,
@@ -77,8 +81,8 @@ static void cause_each_admin_command(void)
 	close(done_pipe[1]);
 	/*
 	 * Wait for the parent's SIGKILL, which comes after the parent has printed its result. Under
-	 * the C driver, this process's exit may make ib_core warn, and a kernel warning ends `ferry
-	 * run`.
+	 * the C driver, this process's exit may make ib_core warn, and a kernel warning would end
+	 * `ferry run` before the result is printed.
 	 */
 	pause();
 }
@@ -95,8 +99,8 @@ static bool can_alloc_and_dealloc_pd(struct ibv_context *context)
 /*
  * bystander FAULT
  *
- * Injects a fault that a child process then meets, and prints whether the parent's traffic and
- * verbs still work.
+ * Injects FAULT, a fault of one admin command, which a child process then meets, and prints whether
+ * the parent's traffic and verbs still work.
  */
 TOOL(bystander)
 {
@@ -128,7 +132,8 @@ TOOL(bystander)
 
 /*
  * Runs rounds of traffic and admin commands, none of which may fail, until standard input becomes
- * readable. Meanwhile the runner stalls the device. Prints how many seconds the longest round took.
+ * readable. Meanwhile tools/tests/src/isolation.rs stalls the device. Prints how many seconds the
+ * longest round took.
  *
  * A round's time includes the pause before it, because the whole guest can stop during that pause
  * if its kernel accesses the stalled device.

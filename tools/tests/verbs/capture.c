@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * A tool that sends RoCE packets with every opcode, and prints the packets that it expects to have
- * caused. The runner compares that list with what Wireshark decodes from `ferry run --pcap`.
+ * caused. tools/tests/src/capture.rs has tshark decode the capture of `ferry run --pcap`, and
+ * checks that each printed packet is in it. It does not compare the order, and the capture may have
+ * packets that are not printed.
  *
  * Each line of the output describes one packet, as FIELD=VALUE pairs with Wireshark's field names.
+ * Only the printed fields are compared.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
- * which is also the wr_id, and a length.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a program that runs in a guest as
+ * `verbs NAME`. post_recv() takes an offset in the buffer, which is also the wr_id, and a length.
  */
 
 #include "endpoint.h"
@@ -155,7 +157,11 @@ static void print_message(const struct wr_params *wr)
 		print_fields(" ieth=%u", wr->invalidate_rkey);
 }
 
-/* Runs a send or an RDMA write, and prints its packets. */
+/*
+ * Runs a send or an RDMA write, and prints its request packets and, on RC and XRC, the ACK of the
+ * last one. A refused send gets a NAK instead, which matches the same line, since on XRC only the
+ * BTH is printed.
+ */
 static void run_message(struct wr_params wr)
 {
 	/*
@@ -261,6 +267,10 @@ static void run_atomic(enum ibv_wr_opcode opcode, enum operation operation)
 	print_fields(" atomicacketh.origremdt=%" PRIu64, original_value);
 }
 
+/*
+ * Prints only the request. The response, a READ_RESPONSE_ONLY without data, is not printed and so
+ * not looked for. tools/device/tests/model/roce/wire_format.rs checks its bytes.
+ */
 static void run_flush(void)
 {
 	/* The length is arbitrary. */
@@ -273,6 +283,7 @@ static void run_flush(void)
 	print_fields(" feth.sel=%d feth.plt=%d", IBV_FLUSH_RANGE, IBV_FLUSH_GLOBAL);
 }
 
+/* Like run_flush(), this prints only the request, and not its empty READ_RESPONSE_ONLY. */
 static void run_atomic_write(void)
 {
 	struct wr_params wr = WR(IBV_WR_ATOMIC_WRITE, .operand = 1, REMOTE_BUFFER(responder));
@@ -329,8 +340,9 @@ TOOL(every_opcode)
 		transport = transports[i].transport;
 		for (int gid_index = 0; gid_index < NUM_GIDS; gid_index++) {
 			/*
-			 * Each GID gets its own range of 1000 PSNs, so that no two packets look
-			 * alike. The first range starts just below the maximum, and so wraps.
+			 * Each GID gets its own range of 1000 PSNs, so that a packet of one GID
+			 * cannot match a line that was printed for the other. The first range
+			 * starts just below the maximum, and so wraps.
 			 */
 			next_psn = PSN_MASK - 1 - 1000 * gid_index;
 			open_pair(transports[i].options);

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Programs for the checker (`ferry run --check`), which reports a program's RDMA mistakes as
- * findings. In each program one mistake could hide another: because findings are suppressed, merged
- * or limited, or because the journal has overflowed. The journal is a file in which the checker's
- * preloaded library records a process's last 16384 posts and last 4096 other verbs, with their call
- * sites. An MR is stale if the process has unmapped or replaced its pages.
+ * findings. In each program but `ends` and `lingers`, which make no mistake, one mistake could hide
+ * another: because findings are suppressed, merged or limited, or because the journal has
+ * overflowed. The journal is a file in which the checker's preloaded library (tools/guest/preload)
+ * records a process's last 16384 posts and last 4096 other verbs, with their call sites. An MR is
+ * stale if the process has unmapped or replaced its pages.
  *
  * tools/tests/src/check/call_sites.rs runs each program as one round of `ferry run --repeat`. It
  * suppresses the findings of all functions and processes whose names start with "known", and counts
  * the findings that remain.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
- * which is also the wr_id, and a length.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a program that runs in a guest as
+ * `verbs NAME`. post_recv() takes an offset in the buffer, which is also the wr_id, and a length.
  */
 
 /*
@@ -66,7 +66,7 @@ static void register_and_deregister(int count)
 	}
 }
 
-/* Loses `count` messages. This function's name makes the runner suppress the findings. */
+/* Loses `count` messages. This function's name makes call_sites.rs suppress the findings. */
 static void known_losses(int count)
 {
 	for (int i = 0; i < count; i++)
@@ -186,7 +186,8 @@ TOOL(old_receive)
 }
 
 /*
- * The limit on file sizes leaves no room for a journal, so only their QPs tell two mistakes apart.
+ * The limit on file sizes leaves no room for a journal, so the checker knows no call sites. It must
+ * still report the two lost messages separately, because their QPs differ.
  */
 TOOL(no_journal)
 {

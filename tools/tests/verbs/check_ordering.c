@@ -80,13 +80,19 @@ TEST(flag_after_data)
 		EQUAL(num_wrong, 0);
 }
 
-/* On a device that promises no order within a write, the last byte often arrives before others. */
+/*
+ * On EFA, which by default promises no order within a write, the last byte often arrives before
+ * others. The RoCE device writes the last byte last, so this test is not run there.
+ */
 TEST(last_byte)
 {
 	CHECK(count_wrong_rounds(LAST_BYTE) >= MIN_WRONG_ROUNDS);
 }
 
-/* On a device that promises in-order placement within a write, the last byte arrives last. */
+/*
+ * With `--set in-order-128=on`, which `--profile efa1` includes, the emulated EFA does not place
+ * the end of a write before its start, so the last byte arrives last.
+ */
 TEST(last_byte_in_order)
 {
 	EQUAL(count_wrong_rounds(LAST_BYTE), 0);
@@ -94,8 +100,9 @@ TEST(last_byte_in_order)
 
 /*
  * A posted receive may cover memory that is in use: a write with immediate data consumes the
- * receive without touching its buffer, and a peer may read that buffer. So if the checker poisons
- * (overwrites) receive buffers, the poison must not show in those bytes, whatever their values are.
+ * receive without touching its buffer, and a peer may read that buffer. So the checker must not
+ * write a pattern of its own to a receive buffer. Every byte value is tried, since a pattern could
+ * equal any one of them.
  */
 TEST(receive_is_left_alone)
 {

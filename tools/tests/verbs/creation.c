@@ -6,11 +6,11 @@
  * Admin commands are the driver's requests to the device, such as to create or destroy an object.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. The last argument of transfer_and_verify()
- * is an arbitrary seed for the data. live() counts the emulated device's objects of one kind.
- * counter() reads a statistic of the emulated device. `ferry ctl fault` makes the device misbehave.
- * rounds(N, M) is N, or M under `make stress`.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/guest/faults.sh starts in a guest. The last argument of transfer_and_verify() is an
+ * arbitrary seed for the data. live() counts the emulated device's objects of one kind. counter()
+ * reads a statistic of the emulated device. `ferry ctl fault` makes the device misbehave. rounds(N,
+ * M) is N, or M under `make stress`.
  */
 
 #include "endpoint.h"
@@ -346,7 +346,10 @@ TEST(failed_commands_in_verbs)
 /* Creates objects until the device has no more, destroys them, and returns how many there were. */
 static size_t exhaust_and_destroy(const struct verb *verb, long long objects_before)
 {
-	/* The settings of `ferry run` must limit each kind of object to fewer than this. */
+	/*
+	 * Each limit must be below this size. tools/tests/src/faults.rs lowers the device's limits
+	 * accordingly.
+	 */
 	static void *objects[4096];
 	size_t count = 0;
 
@@ -446,8 +449,8 @@ TEST(commands_are_in_flight_together)
 	elapsed = seconds() - start;
 
 	/*
-	 * Half of the 64 commands fit in the admin queue at once, so they need two batches of 0.5
-	 * s. One after the other, they would take 32 s. The bound of 12 s leaves room for a slow
+	 * Half of the 64 commands fit in the admin queue at once, so they need two batches of 500
+	 * ms. One after the other, they would take 32 s. The bound of 12 s leaves room for a slow
 	 * host.
 	 */
 	CHECK(elapsed > 0.9);
@@ -457,8 +460,9 @@ TEST(commands_are_in_flight_together)
 /*
  * faulty_completion FAULT late|harmless
  *
- * Injects a fault into the completion of one admin command. With "late" the verb must time out, and
- * with "harmless" it must succeed. Either way the device must go on working, without a reset.
+ * Injects a fault into the device's answer to one admin command. With "late" the verb must time
+ * out, and with "harmless" it must succeed. Either way the device must go on working, without a
+ * reset.
  */
 TOOL(faulty_completion)
 {

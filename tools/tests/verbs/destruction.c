@@ -4,18 +4,18 @@
  * answers it late, or stops answering. faults.sh, roce_faults.sh and reboot.sh in tools/tests/guest
  * run them.
  *
- * The device's admin timeout must be set to 1.5 s.
+ * The tools need `ferry run --set admin-timeout-ms=1500`, an admin timeout of 1.5 s.
  *
  * Admin commands are the driver's requests to the device, such as to create or destroy an object.
  * They go through the admin queue, and the admin timeout is how long the driver waits for an
  * answer.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
- * is ready. post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The
- * last argument of transfer_and_verify() is an arbitrary seed for the data. live() counts the
- * emulated device's objects of one kind. inject() and `ferry ctl fault` make the device misbehave.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which one of the
+ * scripts above starts in a guest. announce() prints "ready", for which the tool's caller waits.
+ * post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The last
+ * argument of transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated
+ * device's objects of one kind. inject() and `ferry ctl fault` make the device misbehave.
  */
 
 #include "endpoint.h"
@@ -168,7 +168,10 @@ TOOL(admin_queue_is_lost)
 	EQUAL(ibv_dereg_mr(responder->mr), 0);
 }
 
-/* Keeps the device open until killed, with QPs that move no data: in ERR, RESET and INIT. */
+/*
+ * Keeps the device open until killed, with QPs that move no data: in ERR, RESET and INIT. Such QPs
+ * are not active, so they must not make the driver put off a reset of the device.
+ */
 TOOL(stay_idle)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -183,7 +186,10 @@ TOOL(stay_idle)
 	pause();
 }
 
-/* Makes the admin queue unusable, and then exits with an active QP and pinned pages. */
+/*
+ * Makes the admin queue unusable, and then exits with an active QP and pinned pages. faults.sh
+ * checks that the driver then resets the device and unpins the pages.
+ */
 TOOL(end_without_admin_queue)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -199,7 +205,7 @@ static int userfault_fd;
 
 /*
  * Thread 0 blocks in ibv_reg_mr() on the missing page. Thread 1 waits for that page fault, and then
- * tells the script.
+ * announces to reboot.sh that the verb is blocked.
  */
 static void block_in_reg_mr_or_watch(int thread)
 {
@@ -261,7 +267,10 @@ TOOL(deregister_during_removal)
 	EQUAL(kill(blocking_process, SIGKILL), 0);
 }
 
-/* The asynchronous event queue's doorbell takes a 32-bit count, so events must go on past 2^16. */
+/*
+ * The driver tells the device how many asynchronous events it has consumed. That count has 32 bits,
+ * so events must go on past 2^16.
+ */
 TOOL(more_events_than_16_bits_count)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };

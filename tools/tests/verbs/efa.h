@@ -13,7 +13,7 @@ enum {
 	EFA_MAX_SEND_LENGTH = 8928
 };
 
-/* The values of a WC's vendor_err. A test that causes the value N is named err_N_*. */
+/* The values of a WC's vendor_err. A test named err_N_* causes the value N. */
 enum efa_vendor_err {
 	EFA_OK = 0,
 	EFA_ERR_FLUSHED = 1,

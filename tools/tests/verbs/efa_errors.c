@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests of each way in which a WR fails on EFA's SRD transport, and of the verbs that EFA refuses.
- * They run under Ferry's driver and under the kernel's own efa driver. A test named err_N_* causes
- * the vendor_err N, which efa.h names.
+ * They run under Ferry's driver and, except for peer_is_reset and misuse_kernel_keys_on_efa, under
+ * the kernel's own efa driver. A test named err_N_* causes the vendor_err N, which efa.h names. The
+ * tools peer_*() cause 8 and 13, and efa_hardware.c has the test for 18.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which this file
+ * or a script in tools/tests/guest starts in a guest. post_recv() takes an offset in the buffer,
  * which is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary
  * seed for the data. inject() and `ferry ctl fault` make the device misbehave.
  */
@@ -134,8 +135,9 @@ TEST(err_3_unknown_operation)
  * misuse_kernel_keys_on_efa DMA_LKEY FAST_REG_KEY CANARY_ADDRESS
  *
  * A process must not be able to use a kernel client's keys, nor to register physical memory. The
- * arguments come from the case "key" of tools/tests/kernel/main.c: two keys of that module, and the
- * DMA address of its canary, a buffer that the module afterwards checks to be unchanged.
+ * arguments come from the case "key" of tools/tests/kernel/main.c: that test module's DMA lkey, the
+ * key of its MR for fast registration, and the DMA address of its canary, a buffer that the module
+ * afterwards checks to be unchanged.
  */
 TOOL(misuse_kernel_keys_on_efa)
 {
@@ -304,8 +306,8 @@ TOOL(peer_is_reset)
 	int peer_pid = stall_send_at_guest1();
 
 	/*
-	 * Stop guest1's device. The shell function `rebind` then unbinds and binds its driver,
-	 * which resets the device.
+	 * Stop guest1's device. The shell function `rebind` of lib.sh then unbinds and binds its
+	 * driver, which resets the device.
 	 */
 	shell("ferry ctl fault fatal,guest=1");
 	shell("ferry-rsh guest1 'kill %d; . tools/tests/guest/lib.sh; rebind'", peer_pid);
@@ -318,7 +320,7 @@ TOOL(peer_is_reset)
  */
 TOOL(peer_dies_then_its_machine)
 {
-	/* Just below the time after which the device by default gives up on a silent peer. */
+	/* Just below the 1 s after which the device by default gives up on a silent peer. */
 	const double peer_timeout_seconds = 0.9;
 	int peer_pid = stall_send_at_guest1();
 	double start;
@@ -427,7 +429,7 @@ TEST(no_srq_and_no_rc)
 	EQUAL(ERRNO(ibv_create_qp(ep->pd, &rc_init_attr)), EOPNOTSUPP);
 }
 
-/* Each fault that `ferry ctl fault` can inject into the data path has its documented effect. */
+/* The faults request-fail, rnr, delay, ud-loss and link-down have their documented effects. */
 TEST(injected_request_faults)
 {
 	struct endpoint *ud_endpoint = OPEN_ENDPOINT(.ud = true);

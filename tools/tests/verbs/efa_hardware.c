@@ -2,7 +2,8 @@
 /*
  * Tests that the emulated EFA refuses what real EFA refuses, and takes the load that real EFA
  * takes. Neither a refusal nor the load may harm a program, under Ferry's driver or the kernel's C
- * driver.
+ * driver. None of this has run on hardware; Documentation/reference/efa-device.rst tells what is
+ * known of real EFA and what is assumed.
  *
  * Admin commands are the driver's requests to the device, such as to create or destroy an object.
  * They go through the admin queue.
@@ -30,7 +31,10 @@ static void check_admin_command_under_load(int num_qps, enum ibv_wr_opcode opcod
 {
 	/* The deepest send queue that the device has. */
 	const int depth = 4096;
-	/* The shortest time for which the driver waits for an admin command by default. */
+	/*
+	 * The longest admin timeout that a device can ask for in its CAPS register. By default the
+	 * emulated device asks for none, and the drivers wait for 30 s or more.
+	 */
 	const double admin_timeout_seconds = 1.5;
 	struct endpoint *target = OPEN_ENDPOINT();
 	struct endpoint *senders[num_qps];

@@ -4,10 +4,10 @@
  * there, it must harm neither the device nor other processes' queues.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
- * which is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary
- * seed for the data. counter() reads a statistic of the emulated device.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/guest/faults.sh starts in a guest. post_recv() takes an offset in the buffer, which
+ * is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary seed
+ * for the data. counter() reads a statistic of the emulated device.
  */
 
 #include "efa.h"
@@ -53,7 +53,10 @@ static void *write_random_words(void *endpoint_mappings)
 		if (!mapping->writable)
 			continue;
 		words[index] = rand_r(&seed) % (is_plausible ? PLAUSIBLE_COUNT : RAND_MAX);
-		/* QEMU queues posted writes without bound. A read waits for them, as on PCIe. */
+		/*
+		 * QEMU queues writes to a doorbell without bound. A read waits for them, as on
+		 * PCIe, and so keeps that queue short.
+		 */
 		if (is_doorbell && count % WRITES_PER_READ == 0)
 			(void)words[0];
 	}

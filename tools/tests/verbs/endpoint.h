@@ -47,7 +47,10 @@
  */
 #define HASH_MULTIPLIER 2654435761u
 
-/* Turns a valid lkey or rkey into one that no MR has. */
+/*
+ * Turns a valid lkey or rkey of the RoCE device or rxe into one that no MR has. On EFA the result
+ * could be another MR's key.
+ */
 #define WRONG_KEY(key) ((key) ^ 1)
 
 /* A multicast GID, for tests to which any group will do. */
@@ -91,7 +94,7 @@ enum {
  * RC) in RTS that is connected to itself and signals every WR.
  */
 struct endpoint_options {
-	/* The QP's transport, if not the default. EFA has only UD. */
+	/* The QP's transport, if not the default. Of these three, EFA has only UD. */
 	bool ud;
 	bool uc;
 	bool xrc;
@@ -107,7 +110,7 @@ struct endpoint_options {
 	/* The QP gets `rnr_retry` in place of RNR_RETRY_FOREVER. */
 	bool set_rnr_retry;
 	int rnr_retry;
-	/* The QP and the MR allow only sends and receives. */
+	/* The QP can post only sends and receives, and the MR allows no remote access. */
 	bool no_rdma;
 	/* Send WRs are posted by ibv_post_send(), and not by ibv_wr_*(). */
 	bool use_post_send;
@@ -323,8 +326,8 @@ void start_poll(struct endpoint *ep);
 bool cq_stays_empty(struct endpoint *ep);
 /*
  * Runs a send from `sender` to `peer`, and then an RDMA write and an RDMA read if the QP is
- * reliable and allows them. Returns false if a WR fails, and fails the test if one succeeds with
- * wrong data. The seed picks the lengths and the data.
+ * reliable and allows them. Returns false if a WR fails or does not complete within 5 s, and fails
+ * the test if one succeeds with wrong data. The seed picks the lengths and the data.
  */
 bool transfer_and_verify(struct endpoint *sender, struct endpoint *peer, uint32_t seed);
 /* Checks that two new endpoints can be opened, move data and be closed. */

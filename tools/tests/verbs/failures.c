@@ -412,6 +412,7 @@ static void check_send_queue_error(void)
 
 /*
  * A bad lkey moves a UC or UD QP to SQE, where it still receives, and from where it can go to RTS.
+ * rxe moves the QP to ERR instead, so those two steps are skipped there.
  */
 TEST(local_error_stops_only_unreliable_sends)
 {

@@ -3,8 +3,8 @@
  * Tests of the verbs that EFA and the RoCE device both have.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/guest/behaviour.sh starts in a guest. post_recv() takes an offset in the buffer,
  * which is also the wr_id, and a length. The last argument of fill(), filled() and
  * transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic of the
  * emulated device.
@@ -15,6 +15,7 @@
 #include <arpa/inet.h>
 #include <sys/wait.h>
 
+/* A send, an RDMA write and an RDMA read move the right data, and no admin command fails. */
 TEST(send_write_and_read)
 {
 	long long failures_before = counter("admin_failures");
@@ -58,8 +59,8 @@ TEST(immediate_data)
 }
 
 /*
- * With the default rnr_retry of 7, which means no limit, a send waits for its receive for longer
- * than any other timeout.
+ * With the default rnr_retry of 7, which means no limit, a send goes on waiting for its receive
+ * after the transport's other timeouts would have expired.
  */
 TEST(rnr_retries_for_ever)
 {
@@ -213,8 +214,8 @@ static void spin_for_successful_wc(struct endpoint *ep)
 }
 
 /*
- * Posts and polls under strace. The two calls of access() on missing files are markers, and the
- * script checks that there is no system call between them.
+ * Posts and polls under strace. The two calls of access() on missing files are markers, and
+ * behaviour.sh checks that there is no system call between them.
  */
 TOOL(post_and_poll)
 {

@@ -105,11 +105,14 @@ void check_equal(const char *file, int line, const char *expression, long long a
 __attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
 /* Returns one of a tool's command-line arguments. Index 0 is the one after the tool's name. */
 const char *argument(int index);
-/* Chooses how often a test repeats itself: `thorough` under `make stress`, and else `quick`. */
+/*
+ * Chooses how often a test repeats itself: `thorough` if the environment has STRESS, which the
+ * runner sets for some suites of `make stress`, and else `quick`.
+ */
 int rounds(int quick, int thorough);
 /* Returns the time of the monotonic clock, in seconds. */
 double seconds(void);
-/* Prints "ready". The script that has started the tool waits for that line. */
+/* Prints "ready". Whoever has started the tool waits for that line. */
 void announce(void);
 
 /* Processes and threads. */
@@ -135,7 +138,7 @@ void write_file(const char *path, const char *text);
  * "admin-fail,op=destroy-qp" has the device refuse the driver's next command to destroy a QP.
  */
 void inject(const char *fault);
-/* Returns the value of one of the counters that `ferry ctl counters` lists. */
+/* Returns the value of one of the statistics counters that `ferry ctl counters` lists. */
 long long counter(const char *name);
 /* Returns how many objects of a kind, such as "qp" or "mr", exist in the device. */
 long long live(const char *kind);

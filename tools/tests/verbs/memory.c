@@ -2,14 +2,14 @@
 /*
  * Tests of MRs on both devices: every form of page list, extreme ranges, and all access checks.
  *
- * A page list is how the driver tells the device where an MR's pages are. It is a part of the admin
- * command that registers the MR. The C driver is the kernel's own efa driver, which Ferry's driver
- * can replace.
+ * A page list is how the driver tells the device where an MR's pages are. The admin command that
+ * registers the MR holds the list, or points to it. The C driver is the kernel's own efa driver,
+ * which Ferry's driver can replace.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. The last argument of fill() and filled() is
- * an arbitrary seed for the data.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/guest/faults.sh starts in a guest. The last argument of fill() and filled() is an
+ * arbitrary seed for the data.
  */
 
 #include "mappings.h"
@@ -51,9 +51,9 @@ static void check_page_lists(size_t max_length)
 {
 	/*
 	 * Up to 4 pages are listed in the admin command itself, and up to 512 in one direct list.
-	 * More need an indirect chain of lists, each link of which covers 510 * 512 pages. These
+	 * More need an indirect chain of lists, each chunk of which covers 510 * 512 pages. These
 	 * counts lie on both sides of each change of form. The C driver uses an indirect list only
-	 * for 2^19 + 1 pages.
+	 * if it cannot allocate a contiguous one, which is certain for 2^19 + 1 pages.
 	 */
 	static const size_t page_counts[] = {
 		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1,
@@ -233,7 +233,10 @@ static void check_key_use(const struct key_use *use, enum key_kind kind, int acc
 		connect_endpoints(requester, responder);
 }
 
-/* Tries every use of a key with every set of access flags and every kind of key. */
+/*
+ * Tries the lkeys and rkeys of a send, an RDMA write and an RDMA read, with five sets of access
+ * flags and every kind of key.
+ */
 TEST(access_matrix)
 {
 	static const int access_flags[] = {

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Tests of connections whose two QPs, or whose QP and link, have attributes that do not match.
+ * Tests of connections whose two QPs, or whose QP and Ethernet interface, have attributes that do
+ * not match.
  *
  * The emulated RoCE device has two ways to carry traffic. With `ferry run --link packets` it makes
  * real RoCE packets, and with `--link direct` it copies data between QPs without making any. The
- * results must be the same, so these tests run both ways.
+ * results must be the same, so `make test` runs these tests on the direct link, and `make stress`
+ * on the packet link.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
  * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
@@ -64,7 +66,10 @@ TEST(mtu_mismatch_on_uc)
 	EQUAL(wc.byte_len, 9);
 }
 
-/* Packets that are too large for the link are lost, even though the QPs' path MTU allows them. */
+/*
+ * Packets that are too large for the Ethernet interface's MTU are lost, even though the QPs' path
+ * MTU allows them.
+ */
 TEST(path_mtu_exceeds_the_link)
 {
 	/* This is the largest RoCE MTU that an Ethernet MTU of 1500 has room for. */
@@ -80,7 +85,7 @@ TEST(path_mtu_exceeds_the_link)
 	connect_endpoints(requester, responder);
 
 	/*
-	 * The statuses are checked after the link is restored, so that a failure harms no later
+	 * The statuses are checked after eth0's MTU is restored, so that a failure harms no later
 	 * test.
 	 */
 	shell("ip link set eth0 mtu 1500");

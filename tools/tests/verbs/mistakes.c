@@ -5,13 +5,12 @@
  *
  * Each function in the table programs[] has two forms. With `make_mistake` set, the function makes
  * its mistake. With `make_mistake` clear, it does the same work correctly, and the checker must
- * find nothing.
+ * find nothing. exit_with_outstanding_wr() has only the correct form.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
- * which is also the wr_id, and a length. The last argument of fill() and filled() is an arbitrary
- * seed for the data.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a program that runs in a guest as
+ * `verbs NAME`. post_recv() takes an offset in the buffer, which is also the wr_id, and a length.
+ * The last argument of fill() and filled() is an arbitrary seed for the data.
  */
 
 #include "mappings.h"
@@ -461,7 +460,10 @@ enum {
 	ON_BOTH = ON_EFA | ON_ROCE,
 	/* The correct form runs on the other devices too. */
 	CORRECT_FORM_EVERYWHERE = 1 << 4,
-	/* The program posts RDMA reads or writes, which libefa's ibv_post_send() does not have. */
+	/*
+	 * The program posts RDMA reads or writes, which libefa's ibv_post_send() does not have. So
+	 * on EFA it runs only with ibv_wr_*().
+	 */
 	USES_RDMA = 1 << 5,
 	/* The finding names no WR. */
 	NO_WR_ID = 1 << 6,
@@ -554,6 +556,9 @@ static void run_variant(const struct program *program, const struct variant *var
  *
  * `ferry run --repeat N` runs its command N times, each with the next number in FERRY_SEED. So one
  * boot of the guest runs all the variants.
+ *
+ * A change to programs[] changes the numbering. tools/tests/src/check/mistakes.rs has each device's
+ * number of variants, and tools/tests/steps/check.sh picks one variant by its number.
  */
 TOOL(mistake)
 {

@@ -107,7 +107,7 @@ TEST(paging_pins_nothing_and_follows_use)
 	const size_t mapping_size = 1ull << 36;
 	const int num_writes = 4;
 	const int pages_per_write = 64;
-	/* The driver may map further pages around a fault, but no more than this in all. */
+	/* The driver may map further pages around a fault, but no more than this for each write. */
 	const int max_pages_per_write = 1024;
 	uint8_t *memory = fresh_memory(mapping_size);
 	long long pinned_before;

@@ -4,9 +4,9 @@
  * must never touch a page that the process no longer owns.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A TOOL() is a
- * part of a test, which a script or the test runner (tools/tests/src) starts in a guest. The last
- * argument of transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic
- * of the emulated device. rounds(N, M) is N, or M under `make stress`.
+ * part of a test, which tools/tests/guest/roce_faults.sh starts in a guest. The last argument of
+ * transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic of the
+ * emulated device. rounds(N, M) is N, or M under `make stress`.
  */
 
 #include "mappings.h"
@@ -293,8 +293,9 @@ static bool wr_has_completed_or_device_is_dead(struct endpoint *ep)
 }
 
 /*
- * Has the driver map one page and unmap it, while the script has injected a fault into one of those
- * admin commands. The WR that needs the page must not hang.
+ * Has the driver map one page and unmap it, after roce_faults.sh has injected a fault into one of
+ * the admin commands for that: map-pages, resolve-fault or unmap-pages. The WR that needs the page
+ * must not hang.
  */
 TOOL(survive_paging_once)
 {

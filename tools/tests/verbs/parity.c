@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tools that print how EFA's driver answers bad and borderline calls. They check almost nothing
- * themselves: the runner runs them under Ferry's driver and under the kernel's C driver, and
- * compares the two outputs.
+ * themselves. tools/tests/src/comparison.rs runs them under Ferry's driver and under the kernel's C
+ * driver, and compares the outputs. It starts `parity` through tools/tests/guest/describe.sh.
  *
  * The C driver is the kernel's own efa driver. A raw command (raw.h) is a uverbs command that is
  * sent straight to the device file. Its request and its response each have ib_core's part, and then
  * the driver's.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. The last argument of transfer_and_verify()
- * is an arbitrary seed for the data.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a program that runs in a guest as
+ * `verbs NAME`. The last argument of transfer_and_verify() is an arbitrary seed for the data.
  */
 
 #include "raw.h"
@@ -311,8 +310,9 @@ static void try_other_verbs(void)
 }
 
 /*
- * A process must not reach the data path of kernel clients. Each command starts as alloc_pd only to
- * get its buffers, and is padded so that it is long enough for its new command number.
+ * These commands would make the driver post, poll or arm a CQ, which it does only for kernel
+ * clients, so a process must be refused. Each command starts as alloc_pd only to get its buffers,
+ * and is padded so that it is long enough for its new command number.
  */
 static void try_raw_data_path_commands(void)
 {
@@ -341,8 +341,8 @@ TOOL(parity)
 
 /*
  * Works with any generation of EFA: moves data by the operations that the device advertises, and
- * prints one line on what the device has. The runner compares that line with what it has
- * configured.
+ * prints one line on what the device has. comparison.rs has the expected line for each variant of
+ * the device.
  */
 TOOL(adapt)
 {

@@ -3,8 +3,8 @@
  * Posts WRs and polls for their completions. endpoint.h documents the public functions.
  *
  * `ferry run --check` reports a program's RDMA mistakes, and names the function that called into
- * the provider. Tests in tools/tests/src/check expect the names post_wr(), add_wr(), start_wr() and
- * try_post_recv().
+ * the provider. tools/tests/src/check/mistakes.rs expects the names post_wr(), add_wr(), start_wr()
+ * and try_post_recv(), so it must change if one of them does.
  *
  * An endpoint is what a test works with: an open device with a QP, a CQ and a registered buffer.
  */

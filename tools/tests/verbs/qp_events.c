@@ -4,11 +4,10 @@
  * They run on the RoCE device and also on rxe.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. FERRY_OR_RXE(A, B) is A on Ferry's RoCE
- * device, and B on rxe (Soft-RoCE). post_recv() takes an offset in the buffer, which is also the
- * wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary seed for the
- * data.
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script in
+ * tools/tests/guest starts in a guest. FERRY_OR_RXE(A, B) is A on Ferry's RoCE device, and B on rxe
+ * (Soft-RoCE). post_recv() takes an offset in the buffer, which is also the wr_id, and a length.
+ * The last argument of transfer_and_verify() is an arbitrary seed for the data.
  */
 
 #include "endpoint.h"
@@ -206,7 +205,8 @@ static void expect_port_change(struct endpoint *ep, enum ibv_event_type expected
 /*
  * port_events LINK_DOWN_COMMAND LINK_UP_COMMAND
  *
- * Runs the two shell commands, and checks that the port follows the link and then works again.
+ * Runs the two shell commands, which take the Ethernet link down and up. Checks that the RDMA port
+ * follows, and then works again.
  */
 TOOL(port_events)
 {

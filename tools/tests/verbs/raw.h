@@ -36,7 +36,10 @@ enum {
 	RAW_DEPTH = 16
 };
 
-/* Each of these returns a command that is valid for the guest's device, without running it. */
+/*
+ * Each of these returns a command that is valid for the guest's device, without running it. The
+ * exception is raw_create_srq() on EFA, which has no SRQs.
+ */
 struct raw_command raw_alloc_context(void);
 struct raw_command raw_alloc_pd(struct endpoint *ep);
 struct raw_command raw_create_ah(struct endpoint *ep);

@@ -3,16 +3,16 @@
  * Tools that check one rule: once a verb that revokes the device's access to some memory has
  * returned 0, the device cannot reach that memory, whatever has become of the verb's admin command.
  *
- * The device's admin timeout must be set to 1.5 s.
+ * The tools need `ferry run --set admin-timeout-ms=1500`, an admin timeout of 1.5 s.
  *
  * Admin commands are the driver's requests to the device, such as to create or destroy an object.
  * They go through the admin queue, and the admin timeout is how long the driver waits for an
  * answer.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A TOOL() is a
- * part of a test, which a script or the test runner (tools/tests/src) starts in a guest. live()
- * counts the emulated device's objects of one kind. counter() reads a statistic of the emulated
- * device. inject() and `ferry ctl fault` make the device misbehave.
+ * part of a test, which tools/tests/guest/faults.sh starts in a guest. live() counts the emulated
+ * device's objects of one kind. counter() reads a statistic of the emulated device. inject() and
+ * `ferry ctl fault` make the device misbehave.
  */
 
 #include "endpoint.h"
@@ -336,7 +336,8 @@ TOOL(revoke_under_fault)
 /*
  * revoke_without_admin_queue NAME[,NAME...]
  *
- * Makes the admin queue unusable, and then runs each named revocation.
+ * Makes the admin queue unusable, and then runs each named revocation. Its verb may fail, but if it
+ * succeeds, the access must be gone.
  */
 TOOL(revoke_without_admin_queue)
 {

@@ -9,8 +9,8 @@
  * provider.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
- * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
- * the test runner (tools/tests/src) starts in a guest. The last argument of fill(), filled() and
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which
+ * tools/tests/guest/faults.sh starts in a guest. The last argument of fill(), filled() and
  * transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic of the
  * emulated device. rounds(N, M) is N, or M under `make stress`.
  */
@@ -323,8 +323,9 @@ static enum ibv_wc_status run_key_wqe(uint8_t opcode, uint32_t key)
  * misuse_kernel_keys_on_roce DMA_LKEY FAST_REG_KEY CANARY_ADDRESS
  *
  * A process must not be able to use a kernel client's keys, nor to register physical memory. The
- * arguments come from the case "key" of tools/tests/kernel/main.c: two keys of that module, and the
- * DMA address of its canary, a buffer that the module afterwards checks to be unchanged.
+ * arguments come from the case "key" of tools/tests/kernel/main.c: that test module's DMA lkey, the
+ * key of its MR for fast registration, and the DMA address of its canary, a buffer that the module
+ * afterwards checks to be unchanged.
  */
 TOOL(misuse_kernel_keys_on_roce)
 {

@@ -151,8 +151,8 @@ TEST(longest_message)
 	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
 	EQUAL(wc.byte_len, max_msg_sz);
 	/*
-	 * Each buffer is the same ALIAS_PERIOD bytes mapped over and over, so comparing that many
-	 * bytes compares the whole message.
+	 * Each buffer is the same ALIAS_PERIOD bytes mapped over and over, so only that many bytes
+	 * are compared. They hold the end of the message, which has overwritten the rest.
 	 */
 	EQUAL(memcmp(source, destination, ALIAS_PERIOD), 0);
 

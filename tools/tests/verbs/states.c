@@ -153,7 +153,10 @@ TEST(flushing_keeps_the_order)
 	EQUAL(wc.wr_id, 7);
 
 	post_recv(requester, 8, 8);
-	/* rxe flushes a new receive only when its responder next runs, which this call causes. */
+	/*
+	 * rxe flushes a new receive only when the responder half of the QP next runs, which this
+	 * call causes.
+	 */
 	if (device_kind == RXE)
 		EQUAL(set_qp_state(requester->qp, IBV_QPS_ERR), 0);
 	wc = EXPECT_WC(requester, IBV_WC_WR_FLUSH_ERR);

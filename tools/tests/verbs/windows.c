@@ -272,7 +272,10 @@ TEST(window_is_invalidated_only_through_its_qp)
 	CHECK(can_write(rkey, IN_MW));
 }
 
-/* ibv_rereg_mr() changes an MR's access flags, its range and its PD, each at once. */
+/*
+ * ibv_rereg_mr() changes an MR's access flags, its range and its PD, and each change takes effect
+ * at once.
+ */
 TEST(region_is_registered_again)
 {
 	struct ibv_pd *other_pd;

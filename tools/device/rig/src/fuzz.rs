@@ -14,7 +14,8 @@
 //!
 //! A *user* is the set of objects that one program would have: a QP with its PD, CQ and MRs. A
 //! `Guest` holds the rig and the input, and `Guest::run` takes steps until the input ends.
-//! `Guest::disturb` resets a NIC, damages its memory or injects a fault.
+//! `Guest::boot` resets both NICs and sets up their admin queues. `Guest::disturb` resets a NIC,
+//! damages its memory or injects a fault.
 
 mod efa_commands;
 mod efa_work;
@@ -78,7 +79,7 @@ pub fn descriptors(input: &[u8]) -> Rig {
     })
 }
 
-/// Submits the RoCE device's own commands, and posts WQEs to its connected QPs.
+/// Submits the RoCE device's own admin commands, and posts WQEs to its connected QPs.
 pub fn roce(input: &[u8]) -> Rig {
     let mut guest = Guest::with_roce(input, DIRECT_LINK);
     guest.boot();

@@ -42,7 +42,8 @@ use std::{net::Ipv6Addr, sync::Arc, time::Duration};
 pub const NICS: [usize; 2] = [0, 1];
 
 const DEFAULT_RAM_SIZE: usize = 64 << 20;
-/// The bytes after which a NIC starts no more work in the present run.
+/// The bytes after which a NIC starts no more work in the present run. This repeats the model's own
+/// `RUN_BUDGET`, in `tools/device/src/link/runner.rs`.
 const RUN_BUDGET: u64 = 1 << 20;
 /// A NIC serves its QPs round robin, and a *turn* is one QP's go. A turn moves up to 256 KiB of
 /// requests and 256 KiB of responses, and each may run over by one packet of 4 KiB.
@@ -330,8 +331,9 @@ impl Rig {
         // of them, however many there are.
         self.network.acknowledge_findings(usize::MAX);
         // Some findings are mistakes only if the process has unmapped its memory, and the checker
-        // holds their WR until it has an answer. The rig has no process, so such a finding is
-        // dropped and its WR released. All other findings are put back for `take_findings`.
+        // holds their WR until it is told whether that is so. The rig has no process, so such a
+        // finding is dropped and its WR released. All other findings are put back for
+        // `take_findings`.
         for finding in self.findings.take() {
             match finding.condition {
                 Some(Condition::Unmapped { wr_number, .. }) => {

@@ -164,7 +164,8 @@ impl Rig {
         rig
     }
 
-    /// Gives a RoCE NIC its GID and its armed [`EQ`], and enables all events but keep-alives.
+    /// Gives a RoCE NIC its GID and its armed [`EQ`], and enables all asynchronous events but
+    /// keep-alives.
     pub fn start_port(&mut self, nic: usize) {
         self.enable_events(nic, event::GROUPS & !AenqGroup::KeepAlive.bit());
         self.admin(nic, default_gid_entry(nic));
@@ -182,8 +183,8 @@ impl Rig {
         }
     }
 
-    /// Runs the model once, and consumes the new events. Returns those of CQs, QPs and SRQs, each
-    /// with its object's number.
+    /// Runs the model once, and consumes the new asynchronous events. Returns those of CQs, QPs and
+    /// SRQs, each with its object's number.
     pub fn take_object_events(&mut self, nic: usize) -> Vec<(ObjectEvent, u32)> {
         self.run_once();
         self.take_events(nic)
@@ -198,7 +199,7 @@ impl Rig {
             .collect()
     }
 
-    /// Consumes the new events, and returns the page faults among them.
+    /// Consumes the new asynchronous events, and returns the page faults among them.
     pub fn take_page_faults(&mut self, nic: usize) -> Vec<PageFault> {
         self.take_events(nic)
             .iter()

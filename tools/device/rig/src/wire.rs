@@ -4,7 +4,8 @@
 //! router, and frames from other machines.
 //!
 //! Frames are built here without the device model's own encoder, so that the two check each other.
-//! No frame has a VLAN tag, and all have the IPv6 addresses of [`gid`].
+//! The offsets and functions here assume a frame with no VLAN tag, and with the IPv6 addresses of
+//! [`gid`].
 
 use crate::{Rig, gid, shared::Shared};
 use ferry_device::{Interface, Switch, mac_address};

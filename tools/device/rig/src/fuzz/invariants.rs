@@ -14,8 +14,8 @@ pub(super) const COMMON_LIMITS: &str =
 pub(super) const EFA_LIMITS: &str = "max-ah=6 max-counter=3 peer-timeout-ms=100";
 pub(super) const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
 
-/// Returns the most objects of a `kind` that [`COMMON_LIMITS`], [`EFA_LIMITS`] and [`ROCE_LIMITS`]
-/// allow.
+/// Returns an upper bound for the objects of a `kind` that [`COMMON_LIMITS`], [`EFA_LIMITS`] and
+/// [`ROCE_LIMITS`] allow. It is the limit itself, except for EFA's QPs (6) and event counters (3).
 fn max_count(kind: &str) -> u64 {
     match kind {
         "mr_pages" | "queue_pages" => 2048,

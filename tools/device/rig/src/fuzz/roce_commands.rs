@@ -3,9 +3,9 @@
 //! Fuzzes the RoCE device's own admin commands, on objects that are in use.
 //!
 //! A `User` is the set of objects that one program would have. `input` is the fuzzer's input, read
-//! as a series of choices: `below(n)` gives a number below `n`, `one_in(n)` is true once in `n`
-//! times, and `pick` takes one of a list, in which a repeated entry is more likely. `mutate`
-//! sometimes overwrites random fields. Numbers that have no comment are arbitrary.
+//! as a series of choices: `below(n)` gives a number below `n`, and `pick` takes one of a list, in
+//! which a repeated entry is more likely. `mutate` sometimes overwrites random fields. Numbers that
+//! have no comment are arbitrary.
 
 use super::{
     guest::Guest,

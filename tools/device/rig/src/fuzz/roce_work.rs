@@ -174,6 +174,7 @@ fn send_wqe(input: &mut Input<'_>, user: &User, peer: &User) -> SendWqe {
     let mut wqe = SendWqe {
         opcode: opcode as u8,
         flags,
+        // In a WQE that invalidates an rkey, this field holds that rkey.
         imm_data: key_to_invalidate.0,
         ..Default::default()
     };

@@ -8,6 +8,8 @@
 //! arbitrary unless a name or a comment explains them.
 //!
 //! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `boot(nic)` resets a NIC, and sets up its admin queue again.
+//! - `counter(nic, name)` reads a statistic or, for a name such as `pd`, counts those objects.
 //! - `expect_trace(text)` asserts that the NICs have logged `text`.
 //! - `send(length)` builds a send WQE.
 //! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The timing and the counting of the *checker*, which looks for a program's mistakes under
-//! `ferry run --check`, and reports each as a *finding*. Which mistakes it finds is tested
-//! elsewhere, by programs in guests.
+//! `ferry run --check`, and reports each as a *finding*. Which mistakes it finds is tested by
+//! `tools/tests/verbs/mistakes.c`, in guests.
 //!
 //! The checker *holds* a WR back for a while, to give a program the time to make a mistake with it.
 //!
@@ -11,7 +11,8 @@
 //! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
 //! arbitrary unless a name or a comment explains them.
 //!
-//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - The string that a rig is made with has settings as for `ferry run --set`. The word `check`
+//!   turns the checker on.
 //! - `send(length)` builds a send WQE.
 //! - `execute` posts a WQE, and returns the status of its CQE.
 //! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
@@ -129,7 +130,7 @@ fn a_wr_is_reported_with_each_wr_that_it_races_with() {
 #[test]
 fn wrs_are_held_while_many_findings_are_unacknowledged() {
     let (mut rig, local, peer) = srd_rig("check");
-    // This runs the network directly, because the rig's methods acknowledge all findings.
+    // This calls `Network::run` itself, because the rig's `run_once` acknowledges all findings.
     let run_and_poll = |rig: &mut Rig| {
         for _ in 0..3 {
             rig.advance_clock(Duration::from_secs(1));
@@ -168,7 +169,7 @@ fn what_the_nic_writes_to_a_send_buffer_is_not_the_programs_change() {
     assert!(rig.take_findings().is_empty());
 }
 
-/// The checker makes EFA place the end of a message before its start.
+/// Under the checker, about half of EFA's RDMA reads and writes place their end before their start.
 #[test]
 fn a_message_that_is_placed_out_of_order_arrives_whole() {
     let (mut rig, local, peer) = srd_rig("check");

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Each status of an EFA completion, from its natural cause. Programs see the status as
-//! `vendor_err`, and a test's name starts with that number.
+//! `vendor_err`, and a test named `err_N_*` causes the status N. The test for 18 is
+//! `both_qps_must_agree_on_unsolicited_writes`, in `hardware.rs`.
 //!
 //! `assert_fails(rig, qp, wqe, vendor_err, reason)` posts `wqe`, and expects that status, with
 //! `reason` in the NICs' log, the *trace*.
@@ -12,6 +13,7 @@
 //! arbitrary unless a name or a comment explains them.
 //!
 //! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `boot(nic)` resets a NIC, and sets up its admin queue again.
 //! - `expect_trace(text)` asserts that the NICs have logged `text`.
 //! - `send(length)` builds a send WQE.
 //! - `execute` posts a WQE, and returns the status of its CQE.

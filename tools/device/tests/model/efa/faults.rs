@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Each kind of injected fault has its effect, and no other.
+//! The effects of injected faults on EFA. `roce/links.rs` tests the faults of RoCE packets.
 //!
-//! A fault is written as for `ferry run --fault`. By default it happens once. The `wild` faults
-//! make the NIC report garbage.
+//! A fault is written as for `ferry run --fault`. A fault of an admin command or a WR happens once
+//! by default. The `wild` faults make the NIC report garbage.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
@@ -11,6 +11,8 @@
 //! arbitrary unless a name or a comment explains them.
 //!
 //! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `boot(nic)` resets a NIC, and sets up its admin queue again.
+//! - `counter(nic, name)` reads a statistic or, for a name such as `pd`, counts those objects.
 //! - `send(length)` builds a send WQE.
 //! - `execute` posts a WQE, and returns the status of its CQE.
 //! - `create_eq(nic, vector, depth)` creates an event queue (EQ) for completion events.
@@ -35,7 +37,8 @@ struct FirstCommand {
     was_executed: bool,
 }
 
-/// Submits a command under `fault`, and asserts that the fault leaves the next command alone.
+/// Injects `fault`, submits an admin command, and asserts that the fault leaves the next command
+/// alone.
 fn first_command_under(fault: &str) -> FirstCommand {
     let mut rig = Rig::new("");
     rig.inject(fault);

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What real EFA refuses or may do, and the settings that turn each such behaviour off.
+//! What real EFA refuses or may do, the settings that turn some of those behaviours off, and the
+//! profiles of EFA's generations.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
 //! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
 //! arbitrary unless a name or a comment explains them.
 //!
-//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - The string that a rig is made with has settings as for `ferry run --set`. The word `roce`
+//!   selects the RoCE device instead of EFA.
+//! - `counter(nic, name)` reads a statistic or, for a name such as `pd`, counts those objects.
 //! - `send(length)` builds a send WQE.
 //! - `execute` posts a WQE, and returns the status of its CQE.
 //! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
@@ -171,6 +174,8 @@ fn a_device_with_in_order_placement_writes_each_byte_once_at_any_alignment() {
         expected[offset as usize..][..length as usize].copy_from_slice(&data[..length as usize]);
         assert_eq!(rig.read(1, target), expected);
     }
+    // A write that is placed twice counts as a retransmission. `in-order-128=on` overrides
+    // `write-twice=1`, so there is none.
     assert_eq!(rig.counter(0, "retrans_pkts"), 0);
 }
 
@@ -180,6 +185,7 @@ fn a_function_level_reset_destroys_all_objects_of_a_pci_express_device() {
     const DEVICE_CONTROL: u64 = 0x78;
     const DEFAULT: u16 = 0x2810;
     const INITIATE_FLR: u16 = 1 << 15;
+    // Only an EFA that is a PCI Express function has this reset. The other devices keep their PD.
     for (settings, pds_left) in [("", 0), ("pci-express=off", 1), ("roce", 1)] {
         let mut rig = Rig::new(settings);
         rig.admin(0, AllocPd {});
@@ -239,7 +245,8 @@ fn each_profile_has_its_identity_and_limits() {
 #[test]
 fn the_admin_timeout_depends_on_its_setting_and_on_no_fault() {
     // The NIC reports its admin timeout in the `CAPS` register, in four bits and units of 100 ms,
-    // and in the feature `HwHints`, in milliseconds. 0 leaves the timeout to the driver.
+    // and in the feature `HwHints`, in milliseconds. 0 leaves the timeout to the driver, which is
+    // also how EFA gives 30000 ms, the C driver's own default.
     for (settings, fault, expected_register, expected_hint) in [
         ("", "rnr", 0, 0),
         ("", "admin-fail,op=reg-mr", 0, 0),

@@ -212,7 +212,8 @@ fn a_doorbell_in_the_page_of_another_uar_is_ignored() {
 fn a_send_queues_page_stays_with_its_uar_until_that_is_deallocated() {
     let mut rig = Rig::new("");
     let (local, other) = rig.loopback_pair();
-    // `llq_descriptors_offset` is the place of a QP's send queue in the NIC's own memory.
+    // `llq_descriptors_offset` is the place of a QP's send queue in the NIC's own memory. The page
+    // must go to the same UAR's next QP, and to another UAR's only once the first UAR is gone.
     let page = local.qp.llq_descriptors_offset;
     rig.destroy_qp(&local);
     assert_ne!(rig.admin(0, other.create_qp).llq_descriptors_offset, page);

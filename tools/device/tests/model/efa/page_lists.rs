@@ -10,6 +10,7 @@
 //! arbitrary unless a name or a comment explains them.
 //!
 //! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `counter(nic, name)` reads a statistic or, for a name such as `pd`, counts those objects.
 //! - `expect_trace(text)` asserts that the NICs have logged `text`.
 //! - `execute` posts a WQE, and returns the status of its CQE.
 //! - `sub_sge(sge, offset, length)` is a part of `sge`.

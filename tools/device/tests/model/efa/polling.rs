@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! An EFA whose send and receive doorbells are shared memory, which the NIC polls.
+//! An EFA whose send and receive doorbells are shared memory, which the NIC polls. A *command* in a
+//! test's name is an admin command.
 //!
 //! A *run* is one step of the model, in which a NIC polls and does the work that is due. `run_once`
 //! returns the time until the next run is needed. In each run a NIC polls its recently used QPs and

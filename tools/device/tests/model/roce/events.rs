@@ -61,7 +61,7 @@ fn arming_gives_one_event_for_the_cqes_that_come_after_it() {
 #[test]
 fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
     let mut rig = Rig::roce("");
-    // 40 QPs raise an event each, and the event queue holds 32.
+    // 40 QPs raise an event each, and the queue for asynchronous events holds 32.
     let mut endpoints: Vec<Endpoint> = (0..40)
         .map(|_| rig.roce_pair(QpType::Rc, 4096)[0])
         .collect();

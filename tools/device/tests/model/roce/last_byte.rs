@@ -26,8 +26,8 @@ use std::{
 };
 
 const ROUNDS: u32 = 6000;
-/// Lengths on both sides of the path MTU of 1024 bytes, and of the 2048 bytes above which the model
-/// copies straight from guest to guest instead of through a buffer.
+/// Lengths on both sides of the path MTU of 1024 bytes, and of the 2048 bytes above which the
+/// direct link copies straight from guest to guest instead of through a buffer.
 const LENGTHS: [u32; 6] = [200, 600, 1000, 1500, 3000, 9000];
 const BUFFER_SIZE: u32 = 16 << 10;
 
@@ -138,7 +138,8 @@ fn early_last_bytes(settings: &str, opcode: WqeOpcode) -> u32 {
 #[test]
 fn the_last_byte_of_a_message_is_written_last() {
     let mut failures = Vec::new();
-    // `packets` makes the NICs exchange real frames, and `check` is `ferry run --check`.
+    // The default is the direct link. `packets` makes the NICs exchange real frames instead, and
+    // `check` is `ferry run --check`.
     for settings in ["", "packets", "check", "packets check"] {
         for opcode in [WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead, WqeOpcode::Send] {
             let early_count = early_last_bytes(settings, opcode);

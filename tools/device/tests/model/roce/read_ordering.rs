@@ -6,8 +6,9 @@
 //! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
 //! from one NIC to the other.
 //!
-//! By default the device treats WRs as if they had the fence flag. With the setting
-//! `always-fence=off`, only WRs that have the flag wait for earlier reads.
+//! By default the device treats every WR but an RDMA read as if it had the fence flag. With the
+//! setting `always-fence=off`, a request without the flag is sent while earlier reads are
+//! outstanding.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its

@@ -7,7 +7,8 @@
 //! from one NIC to the other.
 //!
 //! `av_of(nic)` is the address vector that leads straight to a NIC, with a hop limit of 64.
-//! `av_through_router(nic, hop_limit)` leads there through the rig's router.
+//! `av_through_router(nic, hop_limit)` leads there through the rig's router, which is in
+//! `tools/device/rig/src/wire.rs`.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its

@@ -4,8 +4,6 @@
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`.
-//!
-//! - `send(length)` builds a send WQE.
 
 use ferry_abi::{
     Split64,
