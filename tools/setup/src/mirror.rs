@@ -20,8 +20,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 }
 
 /// Removes `USER:PASSWORD@` from `url`, so that the password reaches neither the cache nor a
-/// message. apt gets the password of `FERRY_MIRROR` from an `auth.conf` that
-/// `scripts/host-settings` writes. That file has no login for `FERRY_SNAPSHOT`.
+/// message. apt gets the password from an `auth.conf` that `scripts/host-settings` writes.
 fn without_login(url: &str) -> String {
     match (url.split_once("://"), url.rsplit_once('@')) {
         (Some((scheme, _)), Some((_, host_and_path))) => format!("{scheme}://{host_and_path}"),

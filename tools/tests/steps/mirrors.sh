@@ -81,7 +81,9 @@ run_hook() {
 	mkdir -p "$root"/{etc/apt/sources.list.d,var/lib/apt/lists,var/cache/apt}
 	echo "deb $server/$mirror trixie main" >"$root/etc/apt/sources.list"
 	printf 'Dir "%s"; Acquire::AllowInsecureRepositories "1"; APT::Sandbox::User "root";' "$root" >"$root/conf"
-	export MMDEBSTRAP_APT_CONFIG=$root/conf APT_CONFIG=$root/conf FERRY_SNAPSHOT=$server/snapshots
+	export MMDEBSTRAP_APT_CONFIG=$root/conf APT_CONFIG=$root/conf
+	# The login must show neither in the hook's notice nor in apt's URL.
+	export FERRY_SNAPSHOT=http://me:secret@$1/snapshots
 	scripts/choose-archive "$root" 2>&1
 	apt-get --print-uris --allow-unauthenticated download linux-source-7.3 | cut -d"'" -f2
 }

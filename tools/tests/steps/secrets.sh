@@ -23,6 +23,7 @@ look_for_the_password() {
 	export http_proxy=http://me:$password@127.0.0.1:9
 	# %40 is a URL's form of @, which must be decoded for auth.conf.
 	export FERRY_MIRROR=http://me:%40$password@127.0.0.1:9/debian
+	export FERRY_SNAPSHOT=http://you:$password@127.0.0.1:9/snapshot
 	export APT_CONFIG=$SCRATCH/apt.conf
 	echo "Acquire::http::Proxy \"$http_proxy\";" >"$APT_CONFIG"
 
@@ -31,13 +32,17 @@ look_for_the_password() {
 	in_toolchain 'grep -q bwrap /proc/1/cmdline && ! grep -f /mnt/password /proc/1/cmdline'
 	in_toolchain 'printenv http_proxy | grep -qf /mnt/password'
 	in_toolchain 'apt-config dump | grep -qf /mnt/password'
-	[ "$(in_toolchain 'cat /etc/apt/auth.conf')" = "machine http://127.0.0.1:9/debian login me password @$password" ]
+	in_toolchain 'cat /etc/apt/auth.conf' >"$SCRATCH/auth.conf"
+	diff - "$SCRATCH/auth.conf" <<-END
+		machine http://127.0.0.1:9/debian login me password @$password
+		machine http://127.0.0.1:9/snapshot login you password $password
+	END
 
 	# A command without a network gets none of these settings.
 	in_toolchain '! { env; apt-config dump; cat /etc/apt/auth.conf; } | grep -f /mnt/password' --offline
 
 	# The toolchain's files and the guests' have none of these settings either.
-	unset FERRY_MIRROR
+	unset FERRY_MIRROR FERRY_SNAPSHOT
 	# root-files is the guests' root file system.
 	for name in toolchain root-files; do
 		root=$(build/ferry path $name)
