@@ -30,8 +30,9 @@ pub(super) const ORIGIN_ADVICE: &str = "set FERRY_MIRROR to a mirror that has it
     snapshot, or FERRY_KERNEL_DEBS to a folder of its .debs";
 /// The backports of Debian 13.
 const KERNEL_SUITE: &str = "trixie-backports";
-/// apt's error has one of these texts if a mirror answers, but does not have the suite.
-const MISSING_SUITE_ERRORS: [&str; 2] = ["does not have a Release file", "404"];
+/// apt's error has one of these texts if a mirror answers, but does not have the suite. The
+/// spaces keep HTTP's status apart from a port or a path with the same digits.
+const MISSING_SUITE_ERRORS: [&str; 2] = ["does not have a Release file", " 404 "];
 
 /// Where the kernel's packages are fetched from.
 pub(super) enum Origin {
