@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 
 /// How much of the end of each stream is kept.
 const KEPT_BYTES: usize = 64 << 10;
-/// Output is kept for the last round, and for this many rounds in which a command has exited with a
-/// status other than 0.
+/// Output is kept for the last round, and for this many rounds that have failed.
 const KEPT_FAILED_ROUNDS: usize = 20;
 
 /// The end of one stream.

@@ -156,8 +156,15 @@ impl Cluster<'_> {
                 Some(device) => device.inspect(self.queue.sender()),
                 None => return Ok(Some(Event::Inspected(Default::default()))),
             },
-            Action::StartRound { round, seed } => {
+            Action::StartRound {
+                round,
+                seed,
+                previous_failed,
+            } => {
                 if let Workload::Commands(commands) = self.workload {
+                    if previous_failed {
+                        commands.captures.mark_round_failed();
+                    }
                     commands.start_round(round, seed, &self.guests, &self.printer);
                 }
             }

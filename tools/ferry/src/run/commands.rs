@@ -156,9 +156,6 @@ impl Commands {
             }
             FromJob::Exit(status) => {
                 printer.submit(PrintRequest::Flush(index));
-                if status != 0 {
-                    self.captures.mark_round_failed();
-                }
                 return Some(GuestEvent::CommandExited(status));
             }
         };

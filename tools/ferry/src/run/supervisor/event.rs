@@ -128,7 +128,12 @@ pub(crate) enum Action {
         new_seed: Option<u64>,
     },
     /// Start the commands. Each guest's answer is [`GuestEvent::CommandExited`].
-    StartRound { round: usize, seed: u64 },
+    StartRound {
+        round: usize,
+        seed: u64,
+        /// Whether the round before has failed, so that `--report` needs its output.
+        previous_failed: bool,
+    },
     /// Begin to run the commands of `ferry on`.
     AcceptClients,
     /// End the wait of a `ferry-barrier` process. An error says why the barrier cannot complete.

@@ -22,6 +22,12 @@ impl Supervisor {
         self.plan.seed.wrapping_add(rounds_so_far)
     }
 
+    /// Returns whether the latest round has failed, through a command or through a finding.
+    fn last_round_failed(&self) -> bool {
+        let last_round = self.outcome.rounds.last();
+        last_round.is_some_and(|round| round.status != 0)
+    }
+
     /// Enters `Preparing`, in which the device gets the round's seed and faults.
     pub(super) fn prepare_round(&mut self) {
         self.enter(Phase::Preparing, Some(ANSWER_TIMEOUT));
@@ -44,7 +50,11 @@ impl Supervisor {
         let round = self.outcome.rounds.len();
         let seed = self.next_seed();
         self.enter(Phase::Running, None);
-        self.actions.push(Action::StartRound { round, seed });
+        self.actions.push(Action::StartRound {
+            round,
+            seed,
+            previous_failed: self.last_round_failed(),
+        });
         self.outcome.rounds.push(Round {
             seed,
             statuses: vec![None; self.guests.len()],
@@ -213,10 +223,8 @@ impl Supervisor {
 
     /// Ends the run, or enters `Cleaning` if another round follows.
     pub(super) fn continue_after_round(&mut self) {
-        let rounds = &self.outcome.rounds;
-        let has_failed = rounds.last().is_some_and(|round| round.status != 0);
-        let rounds_left = self.plan.rounds - rounds.len();
-        if rounds_left == 0 || (has_failed && self.plan.fail_fast) {
+        let rounds_left = self.plan.rounds - self.outcome.rounds.len();
+        if rounds_left == 0 || (self.last_round_failed() && self.plan.fail_fast) {
             self.finish();
         } else if let Some(guest) = self.guests.iter().position(|guest| guest.is_down) {
             let reason = format!("it is down, with {rounds_left} of the rounds still to run");

@@ -184,7 +184,13 @@ fn each_round_has_the_next_seed_and_the_failed_seeds_are_listed() {
     for (round, status) in statuses.into_iter().enumerate() {
         // The first round has the seed from `plan`.
         let seed = 40 + round as u64;
-        assert_eq!(run.actions.last(), Some(&StartRound { round, seed }));
+        let previous_failed = round > 0 && statuses[round - 1] != 0;
+        let start = StartRound {
+            round,
+            seed,
+            previous_failed,
+        };
+        assert_eq!(run.actions.last(), Some(&start));
         run.send_from(0, CommandExited(status));
         run.end_round();
         if round + 1 < statuses.len() {
@@ -199,6 +205,29 @@ fn each_round_has_the_next_seed_and_the_failed_seeds_are_listed() {
         "the run failed with status 3; its --seed was 41",
     ];
     assert_eq!(run.finish().summary(), expected);
+}
+
+#[test]
+fn a_round_with_only_a_finding_counts_as_failed_for_the_report() {
+    let mut run = Simulation::running(Plan {
+        rounds: 2,
+        ..plan(1)
+    });
+    run.send_from(0, CommandExited(0));
+    run.send_from(0, Synced);
+    run.send(Event::Inspected(Inspection {
+        findings: vec![Default::default()],
+        ..Default::default()
+    }));
+    run.send(Event::OutputDrained);
+    run.send_from(0, Ready);
+
+    let second_round = StartRound {
+        round: 1,
+        seed: 41,
+        previous_failed: true,
+    };
+    assert_eq!(run.send(Event::DevicePrepared), [second_round]);
 }
 
 #[test]
