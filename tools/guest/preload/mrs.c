@@ -280,33 +280,30 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t l
 	return mr;
 }
 
-/*
- * Records a deregistration, and removes the MR from the table. The wrappers do this before they
- * call the verb, so an MR is not checked any more even if the verb fails.
- */
-static void untrack_mr(struct ibv_mr *mr, struct caller caller)
+/* Records a call that deregisters an MR. Takes the MR out of the table, and returns its entry. */
+static struct object *untrack_mr(struct ibv_mr *mr, struct caller caller)
 {
-	struct object *object;
-
 	journal_add_call((struct record){
 		.kind = RECORD_DEREG_MR,
 		.caller = caller,
 		.mr.lkey = mr->lkey,
 	});
-	object = remove_object(mr->context, mr->lkey);
-	free_object(object);
+	return remove_object(mr->context, mr->lkey);
 }
 
-/* An MR that has been reregistered is not checked any more. */
+/* An MR is not checked after this verb, which may have changed the MR even if it fails. */
 EXPORTED int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
 			  size_t length, int access)
 {
-	untrack_mr(mr, CALLER());
+	free_object(untrack_mr(mr, CALLER()));
 	return REAL_VERB(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
 }
 
 EXPORTED int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	untrack_mr(mr, CALLER());
-	return REAL_VERB(ibv_dereg_mr)(mr);
+	struct object *object = untrack_mr(mr, CALLER());
+	int error = REAL_VERB(ibv_dereg_mr)(mr);
+
+	finish_destroy(object, error);
+	return error;
 }

@@ -150,6 +150,17 @@ TOOL(two_stale_regions)
 	}
 }
 
+/* An MR is still checked after the device has refused to deregister it. */
+TOOL(refused_deregistration)
+{
+	requester = OPEN_ENDPOINT();
+	inject("admin-fail,op=dereg-mr");
+	CHECK(ibv_dereg_mr(requester->mr) != 0);
+	replace_page(requester->buffer);
+	sge = buffer_sge(requester, 0, 8);
+	POST_RECV();
+}
+
 static void known_send(void)
 {
 	POST_SEND();

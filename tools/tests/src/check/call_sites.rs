@@ -37,6 +37,7 @@ const ROUNDS: &[Round] = &[
     round("many_stale_places", "stale-region", 100),
     round("two_stale_regions", "stale-region", 1),
     round("two_users", "region-in-use", 1),
+    round("refused_deregistration", "stale-region", 1),
     round("old_region", "stale-region", 1),
     round("old_receive", "region-in-use", 1),
     round("no_journal", "lost-message", 2),
