@@ -202,9 +202,7 @@ impl Nic {
                 admin.handle(|command| self.mrs.register(command, flags, &mut self.pds, memory))
             }
             Opcode::AllocMr => admin.handle(|command| self.mrs.alloc(command, &mut self.pds)),
-            // The closure tells whether the MR is busy. Both the EFA and the RoCE device can have
-            // busy MRs, and so handle `DeregMr` themselves.
-            Opcode::DeregMr => admin.handle(|command| self.dereg_mr(command, |_, _| false)),
+            // `DeregMr` is not here, since only each kind of device knows whether an MR is busy.
             Opcode::CreateEq => admin.handle(|command| self.eqs.create(command, &self.config)),
             Opcode::DestroyEq => admin.handle(|command| self.eqs.destroy(command)),
             _ => Err(AdminError::BadOpcode(opcode as u8)),

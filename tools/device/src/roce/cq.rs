@@ -211,8 +211,9 @@ impl CqTable {
             kind == CqeKind::SolicitedReceive || cqe.status != WcStatus::Success as u8;
         cq.arming.before_cqe(is_solicited, &cq.queue, memory);
         let depth = cq.queue.layout.depth;
-        let has_room = ring::unpolled_cqes(&cq.queue, memory).is_ok_and(|cqes| cqes < depth);
-        if has_room {
+        // This is `None` if the ring's header cannot be read.
+        let unpolled_cqes = ring::unpolled_cqes(&cq.queue, memory).ok();
+        if unpolled_cqes.is_some_and(|cqes| cqes < depth) {
             let written = ring::push(&mut cq.queue, memory, entry, || Ok(nic.host.timestamp()));
             if written.is_ok() {
                 cq.moderation.count_cqe();
@@ -225,8 +226,13 @@ impl CqTable {
         }
 
         cq.is_broken = true;
-        failure!(nic.host, "cq {cqn:?} has overrun");
-        if let (Some(checker), false) = (&nic.checker, has_room) {
+        let is_full = unpolled_cqes.is_some_and(|cqes| cqes >= depth);
+        if is_full {
+            failure!(nic.host, "cq {cqn:?} has overrun");
+        } else {
+            failure!(nic.host, "cq {cqn:?} has lost its ring's memory");
+        }
+        if let (Some(checker), true) = (&nic.checker, is_full) {
             // A send CQE's `tag` is its WQE's count, by which the checker knows the WR.
             let send_serial = (kind == CqeKind::Send).then_some(cqe.tag.into());
             checker.report_cq_overrun(cqn.0, depth, cqe.qp_num.0, send_serial);
