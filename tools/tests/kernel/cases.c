@@ -278,8 +278,8 @@ static int check_full_queues(void)
 
 	CHECK_OK(open_qp(0, rig.reliable_qp_type, depth));
 	CHECK_OK(ib_query_qp(rig.qp[0], &attr, IB_QP_CAP, &init_attr));
-	CHECK(in_range(attr.cap.max_send_wr, depth, MAX_CHAIN));
-	CHECK(in_range(attr.cap.max_recv_wr, depth, MAX_CHAIN));
+	CHECK(attr.cap.max_send_wr >= depth && attr.cap.max_send_wr <= MAX_CHAIN);
+	CHECK(attr.cap.max_recv_wr >= depth && attr.cap.max_recv_wr <= MAX_CHAIN);
 
 	/* The CQ is not polled meanwhile, so no WR frees its place in a queue. */
 	CHECK_OK(post_sends(rig.qp[0], 1, attr.cap.max_send_wr, 0));
@@ -419,19 +419,17 @@ int case_stale(void)
 	 */
 	const unsigned int rounds_without_polling = 300;
 	unsigned int num_rounds = max(rounds, rounds_without_polling + 20);
-	static DECLARE_BITMAP(used_qp_nums, U16_MAX + 1);
 	bool qp_num_was_reused = false;
+	u32 first_qp_num = 0;
 
 	/* The CQ must hold the two stale CQEs of every round that does not poll. */
 	CHECK_OK(open_cq(CQ_MANUAL, 4096));
 	for (unsigned int i = 0; i < num_rounds; i++) {
-		u16 qp_num;
-
 		CHECK_OK(open_qp(0, rig.reliable_qp_type, 4));
-		qp_num = rig.qp[0]->qp_num;
-		if (test_bit(qp_num, used_qp_nums))
+		if (i == 0)
+			first_qp_num = rig.qp[0]->qp_num;
+		else if (rig.qp[0]->qp_num == first_qp_num)
 			qp_num_was_reused = true;
-		__set_bit(qp_num, used_qp_nums);
 
 		if (i >= rounds_without_polling)
 			CHECK_OK(poll_past_stale_cqes(rig.qp[0]));

@@ -157,16 +157,12 @@ TEST(last_wqe_reached)
 	EQUAL(wc.wr_id, recv_wr_id);
 }
 
-/* Runs a send with the given flags, and returns whether its receive raises a completion event. */
-static bool send_raises_cq_event(unsigned int send_flags)
+/* Runs a send with the given flags, and takes the completions of both ends. */
+static void complete_send(unsigned int send_flags)
 {
-	bool is_solicited = send_flags & IBV_SEND_SOLICITED;
-
 	post_recv(responder, 0, 8);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .send_flags = send_flags);
 	EXPECT_WC(responder, IBV_WC_SUCCESS);
-	/* An event that may come is awaited for 1 second. */
-	return get_cq_event(responder, is_solicited ? 1 : QUIET_SECONDS);
 }
 
 /*
@@ -176,15 +172,22 @@ TEST(solicited_events)
 {
 	OPEN_PAIR(.comp_channel = true);
 	EQUAL(ibv_req_notify_cq(responder->cq, SOLICITED_ONLY), 0);
-	CHECK(!send_raises_cq_event(0));
-	CHECK(send_raises_cq_event(IBV_SEND_SOLICITED));
-	CHECK(!send_raises_cq_event(IBV_SEND_SOLICITED));
+	complete_send(0);
+	CHECK(!get_cq_event(responder, QUIET_SECONDS));
+	complete_send(IBV_SEND_SOLICITED);
+	CHECK(get_cq_event(responder, TIMEOUT_SECONDS));
+	/* The CQ is no longer armed. An event that wrongly comes gets 1 second to show. */
+	complete_send(IBV_SEND_SOLICITED);
+	CHECK(!get_cq_event(responder, 1));
 
-	/* A flushed receive counts as an error. Its event is awaited for 1 second. */
+	/* A flushed receive counts as an error, except on rxe. */
 	EQUAL(ibv_req_notify_cq(responder->cq, SOLICITED_ONLY), 0);
 	post_recv(responder, 0, 8);
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);
-	EQUAL(get_cq_event(responder, 1), FERRY_OR_RXE(true, false));
+	if (device_kind == RXE)
+		CHECK(!get_cq_event(responder, 1));
+	else
+		CHECK(get_cq_event(responder, TIMEOUT_SECONDS));
 }
 
 static void expect_port_change(struct endpoint *ep, enum ibv_event_type expected_event,

@@ -10,12 +10,11 @@ use std::time::Duration;
 /// The settings, as for `ferry run --set`, that limit the numbers of objects. They are low, so that
 /// a few steps reach them. `page-budget` is the most pages in all MRs, and also in all queues.
 pub(super) const COMMON_LIMITS: &str =
-    "max-qp=6 max-cq=6 max-pd=6 max-mr=12 max-uar=6 max-eq=2 page-budget=2048";
+    "max-qp=8 max-cq=6 max-pd=6 max-mr=12 max-uar=6 max-eq=2 page-budget=2048";
 pub(super) const EFA_LIMITS: &str = "max-ah=6 max-counter=3 peer-timeout-ms=100";
-pub(super) const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
+pub(super) const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6";
 
-/// Returns an upper bound for the objects of a `kind` that [`COMMON_LIMITS`], [`EFA_LIMITS`] and
-/// [`ROCE_LIMITS`] allow. It is the limit itself, except for EFA's QPs (6) and event counters (3).
+/// Returns how many objects of a `kind` [`COMMON_LIMITS`], [`EFA_LIMITS`] and [`ROCE_LIMITS`] allow.
 fn max_count(kind: &str) -> u64 {
     match kind {
         "mr_pages" | "queue_pages" => 2048,
@@ -23,6 +22,8 @@ fn max_count(kind: &str) -> u64 {
         "group" => 1024,
         "mr" => 12,
         "qp" => 8,
+        // Each of the 3 completion counters consists of two of the device's counters.
+        "counter" => 6,
         "eq" => 2,
         _ => 6,
     }
