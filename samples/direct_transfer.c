@@ -274,7 +274,11 @@ static void barrier(int sock)
 /* Takes one completion if there is any, and exits unless it is a success. */
 static bool poll_completion(struct endpoint *ep, struct ibv_wc *wc)
 {
-	if (ferrydv_poll_cq_array(ep->cq, 1, wc) == 0)
+	int count = ferrydv_poll_cq_array(ep->cq, 1, wc);
+
+	if (count < 0)
+		errx(1, "cannot poll the CQ");
+	if (count == 0)
 		return false;
 	if (wc->status != IBV_WC_SUCCESS)
 		errx(1, "%s", ibv_wc_status_str(wc->status));
