@@ -350,8 +350,8 @@ impl OdpMr {
             if chunk.is_empty() {
                 // After the last chunk the cursor steps back, and the chunk before is harmlessly
                 // tested again.
-                let (neighbour, _removed) = cursor.remove_current();
-                next = neighbour;
+                let (neighbor, _removed) = cursor.remove_current();
+                next = neighbor;
             } else {
                 next = cursor.move_next();
             }

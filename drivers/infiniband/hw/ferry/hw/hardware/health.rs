@@ -116,8 +116,8 @@ impl Hardware<'_> {
                 }
                 Some(AenqGroup::FatalError) => health.has_reported_fatal_error = true,
                 _ => {
-                    let is_recognised = handle_device_event(&event);
-                    if !is_recognised {
+                    let is_recognized = handle_device_event(&event);
+                    if !is_recognized {
                         self.log_event(&event);
                     }
                 }
