@@ -24,7 +24,8 @@ const PATCHED_KERNEL: &str = "--kernel build/kernels/patched";
 /// The kernels for arm64, named by their page size.
 const ARM64_KERNELS: [&str; 2] = ["arm64-4k", "arm64-64k"];
 
-/// Builds a kernel in `build/kernels/NAME`. NAME is the first word of `arguments`.
+/// Runs `ferry test-kernel`, which builds in `build/kernels/NAME`. NAME is the first word of
+/// `arguments`.
 #[track_caller]
 fn build_kernel(arguments: &str) {
     ferry(&format!("test-kernel {arguments}")).succeed();
@@ -53,8 +54,8 @@ pub(crate) fn cfi(plan: &mut Plan) {
         .set_up(build_cfi)
         .cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS)
         .add_to(plan);
-    // These files make ib_core call every operation that takes an enum. CFI compares the types of
-    // such calls, and C and Rust can disagree on an enum's.
+    // These files make ib_core call every operation that takes an enum. CFI checks the function's
+    // type at such a call, and C and Rust can disagree on an enum's type.
     Suite::new("cfi/roce", &format!("{CFI_KERNEL} --device roce"))
         .set_up(build_cfi)
         .files(&[

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The bundle: the archive of `make bundle`, with which Ferry runs on any x86-64 Linux. Most of these
-//! tests run it as the user `nobody`, with no user namespaces, no network and no checkout.
+//! The bundle: the archive of `make bundle`, with which Ferry runs on any x86-64 Linux. Most of
+//! these tests run it as the user `nobody`, with no user namespaces, no network and no checkout.
 //!
 //! *Setup* is Ferry's download and build, on first use, of all that its guests need.
 
@@ -54,7 +54,8 @@ fn unpacked() -> &'static Path {
     })
 }
 
-/// A command that calls a step in the sandbox of `nobody.sh`, which has `bundle` on its `PATH`.
+/// A command that calls a step in the sandbox of `tools/tests/nobody.sh`, which has `bundle` on its
+/// `PATH`.
 fn sandboxed(bundle: &Path, function: &str) -> Command {
     let mut command = Command::new("timeout");
     // The limit, in seconds, is one that only a hang reaches.
@@ -81,8 +82,8 @@ fn size_and_checksum() {
     .expect_exact_stdout(&format!("{NAME}.tar.zst: OK\n"));
 }
 
-/// Links stay inside the bundle, all users may read its files, and its manifest (the description of
-/// its contents) names no path of the host that has built it.
+/// Symbolic links stay inside the bundle, all users may read its files, and its manifest (the
+/// description of its contents) names no path of the host that has built it.
 fn files_suit_any_place_and_user() {
     const READ_AND_EXECUTE: u32 = 0o5;
     const SET_ID_OR_GROUP_WRITABLE: u32 = 0o6020;
@@ -168,7 +169,7 @@ fn notices() {
         assert!(has_notice, "{dir:?} has no notice");
     }
 
-    // The columns are the bundle's part, the package and its version, and its source package.
+    // The first two columns are the bundle's part and the package.
     let packages = read(docs.join("third-party/debian-packages.txt"));
     for name in ["qemu-system-x86", "glibc", "linux"] {
         assert!(
@@ -199,6 +200,7 @@ fn srd_transfer() {
         .expect_stderr("runs in a guest");
 }
 
+/// A RoCE sample compiles against the bundle's libferry, and moves data between two guests.
 fn rc_transfer() {
     as_nobody("rc_transfer").expect_stdout("verified ");
 }
@@ -241,7 +243,8 @@ fn versions() {
     }
 }
 
-/// An option that needs setup is refused before anything is downloaded.
+/// An ordinary user's setup needs user namespaces or sudo, and `nobody` has neither. So an option
+/// that needs setup is refused, before any packet is sent.
 fn setup_names_what_the_host_lacks() {
     for option in [["--package", "jq"], ["--kernel", "debug"]] {
         sandboxed(unpacked(), "run_and_count_packets")

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `--pcap`: Wireshark and Scapy, which share no code with Ferry, must read the RoCE device's packets
-//! as they were meant.
+//! `--pcap`: Wireshark and Scapy, which share no code with Ferry, must read the RoCE device's
+//! packets as they were meant.
 //!
 //! `--pcap` records the packets between the guests in a file. `verbs` is the test program in
 //! `tools/tests/verbs`.
@@ -68,7 +68,8 @@ fn parse_tshark_field(field: &str, text: &str) -> Option<u64> {
     parse_number(value)
 }
 
-/// Parses a line of `verbs every_opcode`, which has `FIELD=VALUE` words for a packet that it expects.
+/// Parses a line of `verbs every_opcode`, which has `FIELD=VALUE` words for a packet that it
+/// expects.
 fn parse_expected_packet(line: &str) -> Packet<'_> {
     let mut packet = Packet::new();
     for word in line.split(' ') {
@@ -116,7 +117,7 @@ fn faulty_packets(dir: &Path) -> String {
         "-r",
         PCAP_FILE,
         "-oip.check_checksum:TRUE",
-        // RoCE has no UDP checksum, not even over IPv6.
+        // RoCE has no UDP checksum, not even over IPv6, where tshark would otherwise object.
         "-oudp.ignore_ipv6_zero_checksum:TRUE",
         "-Y",
         "_ws.malformed || _ws.expert.severity >= warning",
@@ -139,8 +140,9 @@ fn opcodes_known_to_wireshark(dir: &Path) -> BTreeSet<u64> {
     opcodes
 }
 
-/// A guest sends a packet of every opcode. Each must be in the capture with the fields that were
-/// posted, be well formed, and have the right ICRC.
+/// A guest sends a packet of every opcode that Wireshark knows and a RoCE device can send. Each
+/// must be in the capture with the fields that were posted, be well formed, and have the right
+/// ICRC.
 fn every_opcode() {
     let scratch = scratch();
     let dir = scratch.path();

@@ -21,7 +21,8 @@ use std::{collections::BTreeMap, fs};
 const STEPS: Steps = Steps("check.sh");
 /// The values of `--device` that select Ferry's emulated NICs.
 const DEVICES: [&str; 2] = ["efa", "roce"];
-/// How often each program of `verbs/mistakes.c` runs, ordinarily and in the long stress test.
+/// How often each program of `tools/tests/verbs/mistakes.c` runs, in `make test` and in
+/// `make stress`.
 const FEW_RUNS: usize = 2;
 const MANY_RUNS: usize = 20;
 
@@ -51,12 +52,14 @@ fn sample() {
 }
 
 /// A suppressed finding and a kind that was not asked for are left out, and a command's own failure
-/// takes precedence over a finding. `steps/check.sh` has what each of the four rounds does.
+/// takes precedence over a finding. `tools/tests/steps/check.sh` has what each of the four rounds
+/// does.
 fn kinds_and_suppressions() {
     let dir = scratch();
     let suppressions = dir.path().join("known");
     let junit = dir.path().join("report.xml");
-    // The file and the option are also tolerant of CRLF and of the kinds' spelling.
+    // The file has CRLF line ends, and both the file and `--check` spell a kind in another way than
+    // the help does. Ferry must accept both.
     fs::write(&suppressions, "# Ours\r\nBuffer-Changed: ^known$\r\n").expect("cannot write");
     ferry("run --timeout 15m --device roce --share . --seed 0 --repeat 4 --check=Data_Race,buffer-changed")
         .arg("--suppress")
@@ -80,6 +83,7 @@ fn kinds_and_suppressions() {
     );
 }
 
+/// `--check=help` lists the kinds of finding, and each misuse of the checker's options is refused.
 fn wrong_options() {
     let help = ferry("run --check=help").succeed();
     // The help has a line for each of the nine kinds of finding.
@@ -91,7 +95,8 @@ fn wrong_options() {
         ("--check --doorbell poll", "cannot go with --doorbell poll"),
         ("--suppress /dev/null", "--check"),
         ("--check --suppress /no/such/file", "No such file"),
-        // Line 3 of `scripts/kernel-series`, its first after the comments, is no suppression.
+        // The error must name the first line of `scripts/kernel-series` that is not a comment,
+        // since that line is no suppression.
         ("--check --suppress scripts/kernel-series", "line 3: "),
     ] {
         ferry(&format!("run {options} -- true"))
@@ -111,8 +116,8 @@ fn finding_at_the_timeout() {
     .expect_stderr("ferry: check: buffer-changed: ");
 }
 
-/// The milliseconds that each program of `guest/timed.sh` takes. Each is the better of two rounds,
-/// since the first round also reads the program's files.
+/// The milliseconds that each program of `tools/tests/guest/timed.sh` takes. Each is the better of
+/// two rounds, since the first round also reads the program's files.
 fn program_times(device: &str, options: &str) -> BTreeMap<String, f64> {
     let outcome = ferry_run(&format!(
         "--device {device} --guests 2 --share . --repeat 2 {options}"

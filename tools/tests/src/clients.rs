@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The kernel's own RDMA clients on the RoCE device: NFS, iSER, SRP and RDS. `samples/clients` has the
-//! scripts that set them up, and `guest/clients.sh` has the scenarios.
+//! The kernel's own users of verbs, its *clients*, on the RoCE device: NFS, iSER, SRP and RDS. Each
+//! runs between two guests, with its server on guest1. `samples/clients` has the scripts that set
+//! them up, and `tools/tests/guest/clients.sh` has the scenarios.
 //!
 //! The *debug kernel* is Ferry's build of Linux with KASAN, lockdep and the like. CFI is the
 //! kernel's control-flow integrity.
@@ -16,7 +17,7 @@ use crate::{
 /// system is built only once.
 const PACKAGES: &str = "--package nfs-kernel-server --package open-iscsi";
 
-/// Lists of the scenarios of `guest/clients.sh`.
+/// Lists of the scenarios of `tools/tests/guest/clients.sh`.
 const TRANSFER_ONLY: &[&str] = &["transfer"];
 const WITH_FAULTS: &[&str] = &["transfer", "link_down", "reset"];
 
@@ -101,8 +102,8 @@ pub(crate) fn stress(plan: &mut Plan) {
             client.run("--device roce,rxe", TRANSFER_ONLY)
         });
         plan.test(&format!("{group}/rxe_is_the_client"), || {
-            // `--device` lists a device for each guest: guest0 is the client, and guest1 the
-            // server. `NIC_GUEST` is the number of the guest with Ferry's device.
+            // `--device` lists a device for each guest: guest0 connects, and guest1 serves.
+            // `NIC_GUEST` is the number of the guest with Ferry's device.
             client.run("--device rxe,roce --env NIC_GUEST=1", TRANSFER_ONLY);
         });
     }
@@ -110,7 +111,8 @@ pub(crate) fn stress(plan: &mut Plan) {
 
 /// Adds a client's test on the debug kernel with CFI. The test builds that kernel.
 fn add_on_cfi_kernel(plan: &mut Plan, client: &'static Client) {
-    // On a busy host the NFS client loses a race in ib_cm; see Documentation/guides/kernel-clients.rst.
+    // On a busy host the NFS client loses a race in ib_cm, so these tests run alone. See
+    // `Documentation/guides/kernel-clients.rst`.
     plan.test_alone(&format!("stress/clients/{}/checked", client.name), || {
         builds::build_cfi();
         client.run(

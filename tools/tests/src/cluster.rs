@@ -13,8 +13,8 @@ use std::process::Command;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("cluster.sh");
 
-/// A developer's session, which ends with each way in which a cluster can go down. The expected
-/// messages are those of the commands that the step makes fail.
+/// A developer's session, at the end of which one guest powers off and the other's kernel warns.
+/// The expected messages are those of the commands that the step makes fail.
 fn edit_and_run() {
     STEPS
         .run("edit_and_run")
@@ -32,11 +32,12 @@ fn down_and_idle() {
         .expect_stderr("/no/such/dir/trace");
 }
 
-/// The disk fills up under a cluster. The last of `options` is `--trace` or `--pcap`, to which the
-/// step adds the path of a file on that disk.
+/// The disk fills up under a cluster, and later commands must report that the recording is
+/// incomplete. The last of `options` is `--trace` or `--pcap`, to which the step adds the path of a
+/// file on that disk.
 fn record_on_a_full_disk(options: &[&str]) {
     let dir = scratch();
-    // The step mounts a small disk, which takes a namespace.
+    // The step mounts a small tmpfs, so it needs a user and a mount namespace.
     Command::new("unshare")
         .args(["--map-current-user", "--keep-caps", "--mount"])
         .args(STEPS.argv("record_on_a_full_disk"))

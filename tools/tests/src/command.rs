@@ -7,7 +7,7 @@
 
 mod options;
 
-// `quick` adds the tests that boot nothing, which `make quick` runs too.
+// `quick` adds the tests that boot no guest, which `make quick` runs too.
 pub(crate) use options::quick;
 
 use crate::{
@@ -104,7 +104,8 @@ fn software_devices() {
     }
 }
 
-/// A timeout during the boot shows the kernel's log.
+/// A timeout during the boot shows the kernel's log. The test assumes that the guest takes over
+/// half a second to boot.
 fn timeout() {
     ferry_run("--timeout 0.5s")
         .args(["sleep", "600"])
@@ -121,8 +122,7 @@ fn kernel_warning() {
         .expect_stderr("as asked");
 }
 
-/// The device refuses an admin command (a request on its control queue) that the driver's probe
-/// needs.
+/// The run fails if the device refuses an admin command that the driver's probe needs.
 fn failed_probe() {
     in_guests("--fault admin-fail,op=create-eq", "true")
         .expect_status(exit::FAILED)
@@ -146,8 +146,9 @@ fn stopped_device() {
 fn trace() {
     let trace_file = NamedTempFile::new().expect("cannot make a file");
     let options = format!("--share . --trace {}", trace_file.path().display());
-    // This test of `verbs/efa_errors.c` writes 8 bytes with the rkey of another PD, which is EFA's
-    // error 7. The rkey 0x100000 is that of the device's first MR: index 0, generation 1.
+    // This test of `tools/tests/verbs/efa_errors.c` writes 8 bytes with the rkey of another PD,
+    // which is EFA's error 7. The rkey 0x100000 is that of the device's first MR: index 0,
+    // generation 1.
     in_guests(&options, "build/tests/verbs err_7_bad_rkey").expect_status(0);
     let trace = read(&trace_file);
     for text in [
@@ -160,6 +161,7 @@ fn trace() {
     }
 }
 
+/// A run whose trace cannot be written fails, although its command has succeeded.
 fn trace_on_a_full_disk() {
     in_guests("--trace /dev/full", "true")
         .expect_status(exit::FAILED)
@@ -193,7 +195,8 @@ fn signals() {
             descendants.len() >= 2,
             "a device and a QEMU should run: {descendants:?}"
         );
-        // Waiting for the run would close its input, and so end its command.
+        // `wait` would close the run's input, and so end the guest's command. Taking the pipe out
+        // of `run` keeps it open.
         let _open_input = run.stdin.take();
         ProcessId::of(&run).signal(signal);
         assert_eq!(run.wait().expect("cannot wait").code(), expected_status);

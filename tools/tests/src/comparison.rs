@@ -13,8 +13,8 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("comparison.sh");
 
-/// How the lines of `guest/describe.sh` start that differ between the drivers. The manual names each
-/// of these differences.
+/// How the lines of `tools/tests/guest/describe.sh` start that differ between the drivers.
+/// `Documentation/infiniband/ferry.rst` explains each of these differences.
 const KNOWN_DIFFERENCES: [&str; 5] = [
     "call create_cq(ep) raw.by_write",
     "infiniband/efa_0/hw_counters/cmds_err ",
@@ -54,7 +54,8 @@ const STRESS_VARIANTS: &[Variant] = &[
     },
 ];
 
-/// The drivers differ in nothing that `guest/describe.sh` prints, but for the known differences.
+/// The drivers differ in nothing that `tools/tests/guest/describe.sh` prints, but for the known
+/// differences.
 fn devinfo_sysfs_and_errnos() {
     let description = under_both_drivers(|driver| {
         let mut run = ferry_run(&format!("--driver {driver} --share ."));
@@ -65,7 +66,7 @@ fn devinfo_sysfs_and_errnos() {
         .expect_stdout("hw_counters/rx_drops")
         .expect_stdout("PORT_ACTIVE");
     let efa = description.efa;
-    // The errnos are compared only if enough calls fail. The minimum of 100 is arbitrary.
+    // Comparing errnos proves little unless many calls fail. The minimum of 100 is arbitrary.
     let is_refused_call = |line: &&str| line.starts_with("call ") && !line.ends_with(": 0");
     assert!(
         ferry.stdout.lines().filter(is_refused_call).count() >= 100,
@@ -95,7 +96,7 @@ fn devinfo_sysfs_and_errnos() {
 
 /// Both drivers describe the variant alike, and as its `summary` has it.
 fn compare_variant(variant: &Variant) {
-    // The result follows `--profile`, as in `efa0 --set KEY=VALUE --set KEY=VALUE`.
+    // `settings` becomes the text after `--profile`, as in `efa0 --set KEY=VALUE --set KEY=VALUE`.
     let settings = variant.settings.replace(' ', " --set ");
     let description = under_both_drivers(|driver| {
         let options = format!("--driver {driver} --share . --profile {settings}");

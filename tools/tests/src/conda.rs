@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Newer rdma-core, libfabric, UCX and MPIs than Debian's, on EFA. They are conda-forge's builds, and
-//! `steps/conda.sh` pins their versions. Without `micromamba` these tests are skipped.
+//! Newer rdma-core, libfabric, UCX and MPIs than Debian's, on EFA. They are conda-forge's builds,
+//! and `tools/tests/steps/conda.sh` pins their versions. Without `micromamba` these tests are
+//! skipped.
 //!
 //! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
 //! boot. `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the
@@ -19,9 +20,9 @@ const STEPS: Steps = Steps("conda.sh");
 
 /// The build of the `verbs` program that uses conda-forge's rdma-core.
 const VERBS_PROGRAM: &str = "build/conda/openmpi/bin/verbs";
-/// libfabric pins tens of megabytes for each process.
+/// libfabric pins tens of megabytes for each process, so these guests get more memory.
 const TWO_GUESTS: &str = "--guests 2 --memory 2G";
-/// With these settings the device has every feature of every generation.
+/// These settings add the features of other generations that the default one lacks.
 const ALL_FEATURES: &str = "--set in-order-128=on --set wide-ids=on";
 
 /// The tests of the verbs that Debian's rdma-core lacks.

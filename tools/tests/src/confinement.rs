@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! QEMU and virtiofsd are confined to the files of their run, and a run still works on a host where
-//! they cannot be. The launcher's unit tests try each rule of the confinement by itself.
+//! they cannot be. The unit tests in `tools/ferry/src/confinement/tests.rs` try each rule of the
+//! confinement by itself.
 //!
 //! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
 //! is that `ferry` process. A *share* is a host directory that the guests mount (`--share`).
@@ -179,8 +180,8 @@ fn expect_error(result: Result<(), String>, text: &str) {
     );
 }
 
-/// QEMU reaches no file but its run's, and no network. Commands to QEMU's monitor stand in for a
-/// guest that has taken QEMU over.
+/// QEMU can neither read nor write a share, cannot write beside its own program, and cannot listen
+/// on TCP. Commands to QEMU's monitor stand in for a guest that has taken QEMU over.
 fn expect_qemu_to_be_confined(run: &IdleRun) {
     let shared_file = run.share.path().join("file");
     fs::write(&shared_file, "text").expect("cannot write");
@@ -188,8 +189,8 @@ fn expect_qemu_to_be_confined(run: &IdleRun) {
     expect_error(run.qemu_writes(&shared_file), "Permission denied");
     assert_eq!(read(&shared_file), "text");
 
-    // QEMU may read the files of its own program, and must not write among them.
-    // QEMU is started through the dynamic loader, so the loader is the process's executable.
+    // QEMU may read the files of its own program, and must not write among them. QEMU is started
+    // through the dynamic loader among those files, so the loader is the process's executable.
     let loader = run.qemu().open().exe().expect("QEMU has no program file");
     let beside_loader = loader.with_file_name("written-by-qemu");
     let result = run.qemu_writes(&beside_loader);
@@ -204,7 +205,8 @@ fn expect_qemu_to_be_confined(run: &IdleRun) {
     assert_eq!(run.qemu_reads(&allowed_file), Ok(()));
 }
 
-/// A run's QEMU and virtiofsd have no privilege, are confined, and end with the launcher.
+/// A run's QEMU is confined and has no capability. virtiofsd has at most the two with which the
+/// superuser's run reaches other users' files. Both end with the launcher.
 fn of_a_run() {
     let run = IdleRun::start();
     expect_no_privilege(&run, run.qemu(), NO_CAPABILITIES);
@@ -226,7 +228,8 @@ fn of_a_run() {
     }
     expect_qemu_to_be_confined(&run);
 
-    // A stopped process cannot notice that its sockets have closed, so only the kernel can end it.
+    // A stopped process cannot notice that its sockets have closed, so only the kernel can end it
+    // when the launcher dies.
     let confined = [run.qemu(), run.virtiofsd()];
     for process in confined {
         process.signal(Signal::STOP);
@@ -246,6 +249,7 @@ fn expect_shares_to_be_guarded() {
     STEPS.run("use_shares").expect_exact_stdout(&expected);
 }
 
+/// On a kernel without Landlock, `ferry doctor` notes the lack, and shares are still guarded.
 fn without_landlock() {
     old_kernels::without_landlock(|| {
         ferry("doctor")
@@ -255,8 +259,9 @@ fn without_landlock() {
     });
 }
 
-/// Landlock has only its first ABI, as on Linux 5.15, and the one seccomp listener that a process may
-/// have is taken, as under some container runtimes.
+/// Landlock has only its first ABI, as on Linux 5.15, and the one seccomp listener that a process
+/// may have is taken, as under some container runtimes. `ferry doctor` notes both, and shares are
+/// still guarded.
 fn first_abi_and_no_listener() {
     old_kernels::with_first_landlock_abi(|| {
         ferry("doctor")
@@ -270,7 +275,7 @@ fn first_abi_and_no_listener() {
 /// The root user of a container runs a bundle and shares files that are private to another user.
 /// What the guest writes keeps that user as its owner.
 fn root_among_another_users_files() {
-    // The step links to the bundle's files, so `dir` must be on the same file system.
+    // The step makes hard links to the bundle's files, so `dir` must be on the same file system.
     let dir = TempDir::with_prefix_in("confinement-", "build").expect("cannot make a directory");
     let mut command = Command::new("timeout");
     // The limit, in seconds, is one that only a hang reaches.

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The black-box tests of the emulated EFA, under `ferry.ko` and under the kernel's C driver. That
-//! the C driver passes them shows that the device is not made to suit Ferry's driver.
+//! The black-box tests of the emulated EFA, under `ferry.ko` and under the kernel's C driver. The C
+//! driver runs many of them, but none of kernel verbs, which it lacks. That it passes them shows
+//! that the device is not made to suit Ferry's driver.
 //!
 //! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
 //! boot. `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the
@@ -17,8 +18,8 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("efa.sh");
 
-/// The guests and settings that `guest/limited.sh` expects: at most 1024 pages in all MRs, no
-/// reordering of messages, and a long wait for a peer.
+/// The guests and settings that `tools/tests/guest/limited.sh` expects: at most 1024 pages in all
+/// MRs, no reordering of messages, and a long wait for a peer.
 const LIMITED_DEVICE: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
@@ -29,10 +30,11 @@ const VERBS_FILES: &[&str] = &[
     "verbs/efa_errors.c",
 ];
 
-/// The cases of `guest/kernel_verbs.sh` that need only one guest.
+/// The cases of `tools/tests/guest/kernel_verbs.sh` that need only one guest.
 pub(crate) const LOOPBACK_KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "packed", "drain"];
 
-/// A case of `guest/programs.sh` for each operation and each library.
+/// The cases of `tools/tests/guest/programs.sh` that stand in for the whole file: a send, an RDMA
+/// write, an RDMA read, libfabric and a sample.
 const FEW_PROGRAMS: &[&str] = &[
     "ib_send_lat",
     "ib_write_bw",
@@ -41,10 +43,11 @@ const FEW_PROGRAMS: &[&str] = &[
     "srd_transfer_sample",
 ];
 
-/// The cases of `verbs/efa_hardware.c` that keep the send queues full.
+/// The cases of `tools/tests/verbs/efa_hardware.c` that keep the send queues full.
 const HEAVY_LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
 
-/// A suite named `DRIVER/NAME` that boots with `--driver DRIVER`.
+/// A suite named `DRIVER/NAME` that boots with `--driver DRIVER`. The case `ibv_devinfo` checks
+/// that the driver in `$EXPECTED_DRIVER` is the one in use.
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
     Suite::new(
         &format!("{driver}/{name}"),
@@ -73,8 +76,8 @@ pub(crate) fn quick(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// With the manual's `softdep` line, a boot prefers `ferry.ko`, and takes the C driver if
-/// `ferry.ko` is missing, as it is after a failed DKMS build.
+/// With the `softdep` line of `Documentation/infiniband/ferry.rst`, a boot prefers `ferry.ko`, and
+/// takes the C driver if `ferry.ko` is missing, as it is after a failed DKMS build.
 fn c_driver_is_the_fallback() {
     STEPS
         .in_guests("--driver efa --share .", "guest_loads_drivers_as_udev_does")
@@ -84,7 +87,7 @@ fn c_driver_is_the_fallback() {
 
 fn plan_ferry_driver(plan: &mut Plan) {
     with_verbs_cases(suite("ferry", "verbs", ""))
-        // `group` names the cases that are added after it `GROUP/CASE`. They still share the boot.
+        // The cases after `group` are named `kernel/CASE`. They still share the boot.
         .group("kernel")
         .files(&["guest/system.sh", "guest/patching.sh"])
         .add_to(plan);
@@ -98,7 +101,8 @@ fn plan_ferry_driver(plan: &mut Plan) {
     suite("ferry", "limited", LIMITED_DEVICE)
         .files(&["guest/limited.sh"])
         .add_to(plan);
-    // The doorbell mode changes only the data path, in which the C driver has no part.
+    // The doorbell mode changes only the data path, in which the C driver has no part. So
+    // `make test` has this suite only under `ferry.ko`.
     suite("ferry", "trap", "--guests 2 --doorbell trap")
         .files(VERBS_FILES)
         .files(&["guest/kernel_verbs.sh"])
@@ -115,7 +119,8 @@ fn plan_c_driver(plan: &mut Plan) {
         .add_to(plan);
     suite("efa", "limited", LIMITED_DEVICE)
         .files(&["guest/limited.sh"])
-        // The case injects a fatal error, after which the C driver cannot close a file without a WARN.
+        // The case injects a fatal error, after which the C driver cannot close a uverbs file
+        // without a WARN.
         .without("err_8_peer_is_reset")
         .add_to(plan);
 }

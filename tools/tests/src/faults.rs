@@ -3,11 +3,12 @@
 //! The fault tests: the driver must survive a device that fails or lies. Most run on the debug
 //! kernel, whose checkers (KASAN, lockdep, kmemleak and others) fail a run in which they report.
 //!
-//! The `checkers/` tests here show that those checkers do report.
+//! The `checkers/` tests here show that those checkers do report, and that a case fails if its
+//! fault was not injected. They have nothing to do with `ferry run --check`.
 //!
 //! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
 //! boot. A *fault* is a misbehavior that the emulated device is told to show, and an *admin
-//! command* is a request on the device's control queue.
+//! command* is a request on the device's admin queue.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -20,15 +21,16 @@ const STEPS: Steps = Steps("faults.sh");
 
 /// Makes the driver give up on an admin command soon enough for a test to wait for the timeout.
 pub(crate) const SHORT_ADMIN_TIMEOUT: &str = "--set admin-timeout-ms=1500";
-/// Limits that a test can reach. `max-qp` is not lowered: with fewer QPs, their numbers would
-/// repeat too late for the case `stale_completions`.
+/// Limits that a test can reach. `max-qp` is not among them, since the case `stale_completions`
+/// needs a QP number to come back within 300 QPs. On EFA, a smaller `max-qp` leaves more of a
+/// number's bits to count its reuses, so numbers would repeat later.
 const SMALL_LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100";
 const DEBUG_KERNEL: &str = "--kernel debug";
 /// The debug kernel boots sooner in a small guest.
 const SMALL_DEBUG_GUEST: &str = "--kernel debug --cpus 1 --memory 384M";
 
 /// Under `make stress`, these cases take about as long as all the other cases of their file
-/// together.
+/// together, so `Device::stress_file` gives them a boot of their own.
 const LONGEST_CASES: &[&str] = &[
     "error_paths_of_probe",
     "teardown_order",
@@ -126,7 +128,7 @@ impl Device {
     }
 
     /// A suite with all cases that `make test-debug` runs on this device. `job` names the suite's
-    /// boot, and `kernel_option` is empty for the default kernel.
+    /// job in the runner, and `kernel_option` is empty for the default kernel.
     fn short_suite(&self, job: &str, kernel_option: &str) -> Suite {
         let mut suite = self
             .suite(job, &format!("{kernel_option} --timeout 2700"))
@@ -152,7 +154,7 @@ impl Device {
             .add_to(plan);
     }
 
-    /// A suite without cases for `make stress`, where each case has more rounds.
+    /// A suite without cases for `make stress`, where `STRESS=1` makes the cases repeat more often.
     fn stress_suite(&self, job: &str) -> Suite {
         let group = format!("stress/{}", self.name);
         self.suite(
@@ -224,8 +226,9 @@ fn blocked_removal() {
         .expect_stderr("guest0 went down");
 }
 
-/// Each case, given as `FILE:NAME`, must notice that its fault was never injected, and fail.
-/// The step replaces the guest's `ferry` with one that ignores the request for a fault.
+/// Each case, given as `FILE:NAME` with a file in `tools/tests/guest`, must notice that its fault
+/// was never injected, and fail. The step replaces the guest's `ferry` with one that ignores
+/// requests for admin and completion faults.
 fn fail_without_injection(cases: &[&str]) {
     let outcome = STEPS
         .in_guests(
@@ -237,7 +240,8 @@ fn fail_without_injection(cases: &[&str]) {
     assert_eq!(outcome.stdout_lines().len(), cases.len(), "{outcome}");
 }
 
-/// The guest has RAM at the address of the DMA, so only the IOMMU keeps the device from it.
+/// A DMA to an unmapped address fails the run. The guest has RAM at that address, so only the IOMMU
+/// keeps the device from it.
 fn dma_outside_the_iommu_mappings() {
     ferry_run(SMALL_DEBUG_GUEST)
         .args(["python3", "-c", &source_of("unmapped_dma.py")])
@@ -248,7 +252,8 @@ fn dma_outside_the_iommu_mappings() {
         .expect_stderr("guest0 made its device try a DMA write to unmapped address 0x100");
 }
 
-/// KASAN sees only the accesses of code that was compiled for it.
+/// The `rdma` crate and the driver are compiled for KASAN, which otherwise would not see their
+/// accesses.
 fn rust_is_instrumented() {
     ferry("prepare --kernel debug").succeed();
     for object in ["rust/rdma.o", "hw/ferry/ferry.o"] {
@@ -339,7 +344,7 @@ pub(crate) fn stress_kills(plan: &mut Plan) {
     });
 }
 
-/// Adds EFA's fault tests under the kernel's C driver, for comparison.
+/// Adds the tests of `make compare-faults`: EFA's fault tests under the kernel's C driver.
 pub(crate) fn under_c_driver(plan: &mut Plan) {
     plan.test("c_driver/reboot_under_load", || {
         reboot_under_load(&format!("{DEBUG_KERNEL} --driver efa"));

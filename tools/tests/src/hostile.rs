@@ -18,7 +18,7 @@ const SOURCE_DIR: &str = "tools/tests/hostile";
 /// Builds Kbuild's `targets`, or the modules if there are none.
 fn build(targets: &str) -> Outcome {
     // `hostile_driver` and `rejected_code` build in one directory, so that the `rdma` crate is
-    // compiled only once.
+    // compiled only once. The lock makes them take turns there.
     static BUILD_DIR: Mutex<()> = Mutex::new(());
     let _guard = BUILD_DIR.lock();
     ferry(&format!(
@@ -39,7 +39,8 @@ fn hostile_driver() {
         .succeed();
 }
 
-/// The compiler's errors in `rejected.rs` are exactly those that its `// error: TEXT` comments name.
+/// The compiler's errors in `rejected.rs` are exactly those that its `// error: TEXT` comments
+/// name.
 fn rejected_code() {
     let outcome = build("rejected.o");
     let errors: Vec<&str> = outcome

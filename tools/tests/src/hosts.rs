@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Setup on the hosts that users have. Each test imposes its host's restrictions, shows that they
-//! hold, and then sets Ferry up from a fresh checkout and an empty cache.
+//! hold, and then sets Ferry up from a fresh checkout, with nothing downloaded or built yet.
 //!
 //! *Setup* is Ferry's download and build, on first use, of all that its guests need. The tests run
 //! on a *private host*, a throwaway overlay of the real one, where the *tester* is an ordinary user
-//! who owns the checkout. The names that `Host::run` is given are functions of `steps/hosts.sh`.
+//! who owns the checkout. The names that `Host::run` is given are functions of
+//! `tools/tests/steps/hosts.sh`.
 
 mod private;
 mod unsuitable;
@@ -53,8 +54,8 @@ fn share_the_testers_file(host: &Host, user: User) {
         .expect_exact_stdout("read\nwritten\n");
 }
 
-/// The user may make namespaces and has no sudo. `/tmp` is small, and the user's cargo configuration
-/// would break a build that read it.
+/// The user may make namespaces and has no sudo. `/tmp` is small, and the user's cargo
+/// configuration would break a build that read it.
 fn user_with_namespaces(host: &Host) {
     host.run(User::Root, "set_up_host_with_namespaces");
     host.run(User::Tester, "write_broken_cargo_configuration");
@@ -100,8 +101,8 @@ fn root_in_a_container(host: &Host) {
         add_a_package(container, User::ContainerRoot);
     });
 
-    // With namespaces, setup has another way to enter the root file system that has its compilers.
-    // A changed source file makes setup compile again, and so use that way.
+    // Outside the container, setup can make namespaces, and so runs its compilers under bubblewrap
+    // and not in a chroot. Changing the sources makes it compile again.
     host.run(User::Tester, "change_sources");
     make_demo(host, User::Root);
     build_and_run_a_sample(host, User::Root);

@@ -3,8 +3,8 @@
 //! Ferry as its users get it: installed, packaged, beside a QEMU of their own, or as the base of
 //! their own driver.
 //!
-//! Other tests read the bundle at the same time, so `make` is told here not to write the bundle
-//! again.
+//! Other tests read the bundle at the same time, so `make_with_bundle` in
+//! `tools/tests/steps/install.sh` tells `make` not to write the bundle again.
 //!
 //! The *bundle* is the self-contained build of Ferry that `make bundle` makes. A *run* is one
 //! `ferry run`, which boots QEMU guests and runs a command in each. The *cache* is the directory in
@@ -70,7 +70,8 @@ fn package() {
         .expect_stdout("a bundle, with all that a run needs");
 }
 
-/// An installed `ferry` sets up what it lacks, from an empty cache and with the checkout out of sight.
+/// An installed `ferry` sets up what it lacks, from an empty cache and with the checkout out of
+/// sight.
 fn sets_up_without_a_checkout() {
     run_with_bundle("use_installed_ferry")
         .expect_stdout("jq says 42")
@@ -92,7 +93,7 @@ fn cache() {
     }
     let run = |arguments| {
         // Which kernels count as used depends on the kernel's source, for which `make test` has set
-        // a path that does not exist.
+        // a path that does not exist. So that variable is removed.
         let mut command = ferry(arguments);
         command
             .env("FERRY_CACHE", cache.path())
@@ -113,6 +114,7 @@ fn cache() {
     assert_eq!(contents(), format!("{foreign}\n"));
 }
 
+/// `ferry` and `scripts/install` name what is wrong with an argument or with the cache's path.
 fn bad_input() {
     ferry("doctor")
         .env("FERRY_CACHE", "/dev/null/cache")
@@ -134,7 +136,7 @@ fn bad_input() {
     on_host("! PREFIX=here scripts/install install").expect_stderr("not an absolute");
 }
 
-/// `ferry gdb` attaches to a run with `options`, and has its kernel's symbols.
+/// `ferry gdb` attaches to a run with `options`, and has the symbols of the guest's kernel.
 pub(crate) fn gdb_reads_the_kernel(options: &str) {
     let mut command = ferry_run(options);
     command
@@ -152,7 +154,7 @@ pub(crate) fn gdb_reads_the_kernel(options: &str) {
 
 /// A boot of the bundle's kernel in a user's own QEMU.
 struct CustomQemu {
-    /// What `steps/custom_qemu_init.sh` has written to its log.
+    /// What `tools/tests/steps/custom_qemu_init.sh` has written to its log.
     log: String,
     outcome: Outcome,
 }
@@ -175,6 +177,7 @@ impl CustomQemu {
     }
 }
 
+/// In a user's own QEMU, the RoCE device's port becomes active once its Ethernet interface is up.
 fn roce_port_comes_up() {
     let qemu = CustomQemu::run("roce");
     // This is the port's `state` in sysfs, where 4 is `IB_PORT_ACTIVE`.

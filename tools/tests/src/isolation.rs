@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One program's trouble with the device must not harm another, the *bystander*. These tests inject
-//! admin faults and compare the damage under both drivers, and they stall the device's process.
+//! One program's trouble with the device must not harm another, the *bystander*. Some of these
+//! tests inject admin faults, and compare the damage under both drivers. The others stall the
+//! device's process.
 //!
-//! An *admin fault* makes the emulated device mishandle one command of its control queue. The two
+//! An *admin fault* makes the emulated device mishandle one command of its admin queue. The two
 //! drivers are `ferry.ko` and the kernel's C driver for EFA. The *device's process* is the host
 //! process that emulates the NIC.
 
@@ -42,8 +43,8 @@ const PROBE_COMMANDS: &[&str] = &["get-feature", "set-feature", "create-eq", "de
 
 /// Makes the device reply with random values.
 const GARBAGE_FAULT: &str = "admin-wild";
-/// The faults after which `ferry.ko` goes on using its admin queue. With the timeout of 1500 ms,
-/// the delay of 300 ms is in time, and that of 2500 ms is late.
+/// The faults after which `ferry.ko` goes on using its admin queue. With the 1500 ms of
+/// `SHORT_ADMIN_TIMEOUT`, the delay of 300 ms is in time, and that of 2500 ms is late.
 const RECOVERABLE_FAULTS: &[&str] = &[
     "admin-fail",
     "admin-delay,ms=300",
@@ -66,7 +67,8 @@ impl Injection {
         format!("{},op={}", self.fault, self.command)
     }
 
-    /// What must still work under `ferry.ko`, even where the C driver does worse.
+    /// What must still work under `ferry.ko`, even where the C driver does worse. A fault at probe
+    /// or unbind may leave no device, so nothing is guaranteed after one.
     fn guaranteed(&self) -> Working {
         if PROBE_COMMANDS.contains(&self.command) {
             return Working::default();
@@ -88,7 +90,7 @@ struct Working {
 }
 
 impl Working {
-    /// Parses a line of `guest/isolation.sh`.
+    /// Parses a line of `tools/tests/guest/isolation.sh`.
     fn parse(line: &str) -> Self {
         Self {
             traffic: line.contains("traffic=1"),
@@ -101,8 +103,8 @@ impl Working {
     }
 }
 
-/// What works after each injection under `driver`, in the order of `injections`. They share a boot,
-/// unless a kernel warning ends it.
+/// What works after each injection under `driver`, in the order of `injections`. They share a boot
+/// until a kernel warning ends it, except that each `GARBAGE_FAULT` has its own.
 fn observe(driver: &str, injections: &[Injection]) -> Vec<Working> {
     let mut observed = Vec::new();
     while observed.len() < injections.len() {
@@ -133,7 +135,8 @@ fn observe(driver: &str, injections: &[Injection]) -> Vec<Working> {
     observed
 }
 
-/// After each injection, `ferry.ko` leaves at least as much working as the C driver does.
+/// After each injection, `ferry.ko` leaves at least as much working as the C driver does, and all
+/// that is guaranteed.
 fn compare_drivers(injections: &[Injection]) {
     let observed = under_both_drivers(|driver| observe(driver, injections));
     let mut failures = Vec::new();
@@ -150,8 +153,8 @@ fn compare_drivers(injections: &[Injection]) {
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
-/// Stops the device's process for `seconds` while a guest has commands and traffic in flight. The
-/// guest's program must only be delayed.
+/// Stops the device's process for `seconds` while a guest has admin commands and traffic in flight.
+/// The guest's program must only be delayed.
 fn stall(options: &str, seconds: u64) {
     let mut command = ferry_run(&format!("--share . {options}"));
     command
@@ -180,7 +183,7 @@ fn stall(options: &str, seconds: u64) {
         .trim()
         .parse()
         .expect("the program printed no number");
-    // The program's number may be short by a second, since it has no fraction.
+    // The program rounds its number, so a second is allowed as a margin.
     assert!(
         longest_wait + 1 >= seconds,
         "the stall has not reached the program: {outcome}"
@@ -207,7 +210,8 @@ pub(crate) fn debug(plan: &mut Plan) {
 
 fn compare_on_each_command(fault: &'static str) {
     let mut commands = PROGRAM_COMMANDS.to_vec();
-    // A random limit at probe misleads any driver. The case `garbage_limits` covers that.
+    // A random limit at probe misleads any driver, so the garbage fault skips probe's commands. The
+    // case `garbage_limits` of `tools/tests/guest/faults.sh` covers them.
     if fault != GARBAGE_FAULT {
         commands.extend(PROBE_COMMANDS);
     }

@@ -60,8 +60,8 @@ fn custom_tree_lacks_settings() {
     };
     run().expect_one_error_line(&["is not built"]);
 
-    // This is Debian's configuration without EROFS, Soft-iWARP and Rust. The run needs all but
-    // Rust.
+    // This is Debian's configuration without EROFS, Soft-iWARP and Rust. The error must name only
+    // the first two.
     let mut config = String::new();
     for line in read(Path::new(&tree_of("debian")).join("include/config/auto.conf")).lines() {
         if !["EROFS_FS", "SIW", "_RUST="]
@@ -135,7 +135,8 @@ fn sleeps_in_a_second(process: ProcessId) -> u64 {
     sleeps() - before
 }
 
-/// A timer that went on ticking in an idle guest would wake QEMU at the kernel's rate.
+/// An idle guest lets QEMU sleep. A timer that went on ticking would wake QEMU `KERNEL_HZ` times a
+/// second.
 fn idle_guest_lets_qemu_sleep() {
     const KERNEL_HZ: u64 = 250;
 
@@ -160,8 +161,9 @@ fn idle_guest_lets_qemu_sleep() {
     assert!(is_quiet);
 }
 
-/// Each interface is up and has its link-local route when the command starts. The kernel can take a
-/// second over a new link, which is longer than the rest of a quick boot.
+/// Each Ethernet interface is up and has its link-local route when the command starts. The kernel
+/// can take a second to report a new interface as up, which is longer than the rest of a quick
+/// boot.
 fn network_is_ready() {
     // The step prints each interface's state, and then the number of link-local routes.
     for (options, expected) in [
@@ -274,7 +276,7 @@ pub(crate) fn stress(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// Adds the one test that builds the fast kernel.
+/// Adds the test of `make stress PART=boot-time`, the only one that needs the `fast` kernel.
 pub(crate) fn stress_boot_time(plan: &mut Plan) {
     plan.test_alone("stress/kernel/boot_time", boot_time);
 }

@@ -17,12 +17,13 @@ use std::{fs, process::Command};
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("kvm.sh");
 
-/// The outer guest needs some RDMA device, and Soft-iWARP takes no process on the host.
+/// The outer guest's options. Each guest has an RDMA device, and this one gets Soft-iWARP, which
+/// needs no process on the host.
 const OUTER_GUEST: &str =
     "--accel tcg --cpu max --memory 2G --device siw --timeout 1500 --share build/samples:ro";
 
-/// A command that calls a step in the outer guest, in the directory of the built samples. The step's
-/// first argument is the bundle's `ferry`.
+/// A command that calls a step in the outer guest, in the directory of the built samples. The
+/// step's first argument is the bundle's `ferry`.
 fn in_outer_guest(options: &str, function: &str) -> Command {
     let bundle = bundle::directory();
     let program = fs::canonicalize(&bundle)
@@ -82,8 +83,9 @@ fn check_passes_a_right_program() {
         .expect_stdout("verified ");
 }
 
-/// A run falls back to emulation from a KVM that makes the machine and then runs nothing.
-/// `robustness/kvm_that_does_not_work` follows such a run to its end.
+/// A run falls back to emulation from a KVM that makes the machine and then runs nothing. Nested
+/// emulation is slow, so the step ends the run once its kernel has started.
+/// `robustness/kvm_that_does_not_work` follows a fallback to its end.
 fn fall_back() {
     in_outer_guest("--share tools/tests/guest:ro", "guest_runs_on_a_stuck_kvm")
         .succeed()

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! After each test case in a guest, `guest/run.sh` checks that no RDMA object or pinned page is
-//! left. This test shows that the leak check can fail.
+//! After each test case in a guest, `tools/tests/guest/run.sh` checks that no RDMA object or pinned
+//! page is left. This test shows that the leak check can fail.
 
 use crate::{
     runner::{Plan, add_tests},

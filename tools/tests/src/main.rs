@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry-tests` runs Ferry's tests, on the host and in guests. The Makefile starts it in the
-//! checkout's top directory, with one option for each make target.
+//! checkout's top directory, with an option that names the make target, or with none for
+//! `make test`.
 //!
 //! - [`targets`] lists the tests of each make target.
 //! - [`runner`] selects tests by name, runs them and counts the results.
 //! - [`support`] has what tests use to start `ferry` and to check what it did.
-//! - Every other module is a group of tests. A group's longer shell code is in
-//!   `tools/tests/steps`, and the cases that share a boot are in `tools/tests/guest` and
-//!   `tools/tests/verbs`.
+//! - Every other module has tests. Their longer shell code is in `tools/tests/steps`, and the cases
+//!   that share a boot of the guests are in `tools/tests/guest` and `tools/tests/verbs`.
 
 mod builds;
 mod bundle;

@@ -30,6 +30,8 @@ fn demo() {
         .expect_stdout("t_typical");
 }
 
+/// `make modules` builds `ferry.ko` for the tree that `KDIR` names, here that of the guests'
+/// kernel.
 fn modules_for_a_given_kernel() {
     let kernel_tree = ferry("prepare --print").succeed().stdout;
     // A module from an earlier build must not satisfy the check below.
@@ -72,7 +74,8 @@ fn unsuitable_kernel() {
         .expect_stderr("was built by rustc 1.0")
         .expect_stderr("install linux-source-7.3, or name the kernel's source");
 
-    // `/usr/bin/dpkg` stands in for a source archive from a package of another version.
+    // The kernel's source must come from a package of the kernel's own version. Any file of another
+    // installed package fails that check, so `/usr/bin/dpkg` stands in for the source.
     write(
         "generated/package.h",
         "#define LINUX_PACKAGE_ID \" Debian 7.3.1-1\"\n",
@@ -93,6 +96,7 @@ struct Crate {
     root_module: PathBuf,
 }
 
+/// `make rust-analyzer` lists Rust's core and the kernel's and Ferry's crates, by paths that exist.
 fn rust_analyzer() {
     make(&["rust-analyzer"]).expect_status(0);
     let project: RustProject =

@@ -66,7 +66,7 @@ fn kernel_origins() {
     };
     let prepare = |variable, value: &str| prepare_with(Path::new("build/ferry"), variable, value);
 
-    // From a mirror that needs a password, which the cache must not keep.
+    // From a mirror that needs a password, which Ferry's cache must not keep.
     prepare("FERRY_MIRROR", &mirror)
         .expect_status(0)
         .expect_stderr("fetching Debian's")
@@ -87,7 +87,7 @@ fn kernel_origins() {
         &["has no linux-kbuild-"],
     );
 
-    // From the snapshot, since this mirror has dropped its backports.
+    // From the snapshot, since this mirror has no `trixie-backports`, the suite with the kernel.
     let notice = format!(
         "has no Linux 7.3; taking Debian as it was, from trixie-backports at {snapshots}/{}",
         locked_date()
@@ -151,7 +151,7 @@ fn versions_are_printed() {
         lines.filter_map(|line| line.split_once(' ')).unzip();
 
     let lock = read("debian.lock");
-    // The packages are the last lines of the file, and start with Linux and QEMU.
+    // The packages are the last lines of `debian.lock`, and the first two are Linux and QEMU.
     let package_lines = lock.lines().skip_while(|line| !line.starts_with("linux="));
     let locked_packages = package_lines.filter_map(|line| line.split_once('='));
     let locked_names: Vec<&str> = locked_packages.map(|(name, _)| name).collect();
@@ -168,8 +168,8 @@ fn versions_are_printed() {
 
 /// A whole setup works with a mirror whose backports lack the kernel.
 ///
-/// The test's server redirects to the real mirror. It passes the snapshot's paths on as they are.
-/// For the mirror `later`, it serves Debian's `-updates` suite in place of `-backports`.
+/// The test's server redirects to the real mirror. The snapshot is the real mirror as it is. For
+/// the mirror `later`, the server substitutes Debian's `-updates` suite for `-backports`.
 fn whole_setup_from_the_snapshot() {
     let find_mirror =
         r#"grep -om 1 '[a-z]*://[^ ]*' "$(build/ferry path toolchain)/etc/apt/sources.list""#;

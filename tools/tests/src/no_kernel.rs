@@ -10,7 +10,7 @@ use crate::{
 use std::env;
 
 /// The environment variable that names the source of every kernel that Ferry builds. `make test`
-/// sets it to a path that does not exist.
+/// sets it to a path that does not exist, so that asking for such a kernel fails.
 pub(crate) const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 
 fn no_kernel_is_built() {

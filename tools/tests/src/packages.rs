@@ -18,7 +18,8 @@ const STEPS: Steps = Steps("packages.sh");
 const ALL_SERVERS: &str =
     "--package nfs-kernel-server --package postgresql --package valkey-server";
 
-/// In `ferry exec`, pip and cargo trust the host's certificates, and no others.
+/// In `ferry exec`, pip and cargo refuse a self-signed certificate, unless the host's
+/// `SSL_CERT_FILE` names it.
 fn host_certificates() {
     let outcome = STEPS.run("fetch_without_and_with_trust");
     let mut events = outcome.stdout_lines();

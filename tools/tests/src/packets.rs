@@ -24,7 +24,7 @@ enum Role {
     Server,
 }
 
-/// The cases of `guest/interop.sh`, over IPv4 or IPv6.
+/// The cases of `tools/tests/guest/interop.sh`, over IPv4 or IPv6.
 fn against_rxe(group: &str, role: Role, ip_version: u8) -> Suite {
     // `--device` lists a device for each guest. `nic_guest` is the number of the one with Ferry's.
     let (role_name, devices, nic_guest) = match role {
@@ -72,7 +72,7 @@ fn wrong_join_key_is_refused() {
     assert_eq!(outcome.stdout_lines().len(), 1, "{outcome}");
 }
 
-/// The error for a capture file or a tap that cannot be opened says what is missing.
+/// The error for a `--pcap` file or a tap interface that cannot be opened says what is missing.
 fn what_is_missing_is_named() {
     for device in ["roce", "rxe"] {
         ferry(&format!(
@@ -107,7 +107,8 @@ pub(crate) fn plan(plan: &mut Plan) {
             &["ibv_xsrq_pingpong", "port_counters"],
         )
         .add_to(plan);
-    // The last argument of `against_rxe` is the IP version.
+    // The last argument of `against_rxe` is the IP version. `make stress` has the other two
+    // combinations too, and `perftest_latency`.
     against_rxe("packets/rxe", Role::Client, 4)
         .without("perftest_latency")
         .cases("guest/stacking.sh", &["vlan"])

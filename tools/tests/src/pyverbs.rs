@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! rdma-core's own tests, which use its Python binding, pyverbs. For each device a list names those
-//! that must pass, and any other may only skip.
+//! rdma-core's own tests, which use its Python binding, pyverbs. For each device a list,
+//! `tools/tests/pyverbs-passing*.txt`, names those that must pass, and any other may only skip.
 //!
 //! `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the kernel's C
 //! driver. A *profile*, `efa0` to `efa3`, is the generation of EFA that the device emulates.
@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("pyverbs.sh");
 
-/// How many tests `guest/pyverbs.sh` finds in the guests' usual rdma-core.
+/// How many tests `tools/tests/guest/pyverbs.sh` finds in the guests' usual rdma-core.
 const TEST_COUNT: usize = 201;
 const PASSING_ON_EFA: &str = include_str!("../pyverbs-passing.txt");
 const PASSING_ON_ROCE: &str = include_str!("../pyverbs-passing-roce.txt");
@@ -31,9 +31,9 @@ fn names_in(list: &str) -> Vec<&str> {
     list.lines().filter(|line| !line.starts_with('#')).collect()
 }
 
-/// Reads the KTAP of `guest/pyverbs.sh`, which has a result for each of its processes, with that
-/// process's tests nested in it. A failed process, and fewer results than KTAP's plan line
-/// announces, appear as failed tests.
+/// Reads the KTAP of `tools/tests/guest/pyverbs.sh`, which has a result for each of its processes,
+/// with that process's tests nested in it. A failed process, and fewer results than KTAP's plan
+/// line announces, appear as failed tests.
 fn statuses_of(outcome: &Outcome) -> Statuses {
     let report = ktap::parse(&outcome.stdout).pop().unwrap_or_default();
     let mut statuses = Statuses::new();

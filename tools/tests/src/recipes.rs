@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The recipes for using Ferry in CI: the GitHub action in `action.yml`, and the jobs in the manual.
+//! The recipes for using Ferry in CI: the GitHub action in `action.yml`, and the jobs in the
+//! manual.
 //!
 //! The *bundle* is the self-contained build of Ferry that `make bundle` makes.
 
@@ -15,7 +16,8 @@ use tempfile::TempDir;
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("recipes.sh");
 
-/// What one of GitHub's machines gives the action, and a small archive that is laid out as a bundle.
+/// What one of GitHub's machines gives the action, and a small archive that is laid out as a
+/// bundle.
 struct GithubRunner {
     dir: TempDir,
     archive_url: String,
@@ -101,7 +103,8 @@ fn action_refuses_bad_input() {
     );
 }
 
-/// The commands of the CI job in the manual's section `heading`: the items of its YAML lists.
+/// The commands of the CI job in the section `heading` of `Documentation/guides/ci.rst`: the items
+/// of its YAML lists.
 fn commands_of_job(heading: &str) -> Vec<String> {
     let page = read("Documentation/guides/ci.rst");
     let (_, from_underline) = page
@@ -130,7 +133,8 @@ fn jobs_of_the_manual() {
         commands.ends_with(&commands_of_job("GitHub Actions")),
         "the two jobs differ"
     );
-    // The sandbox has no network, and has the host's curl and zstd.
+    // The step's sandbox has no network, but has the host's curl and zstd. So the job need not
+    // install them.
     commands.retain(|command| !command.starts_with("apt-get "));
 
     let dir = scratch();

@@ -60,7 +60,7 @@ fn out_of_memory_while_quiet() {
 }
 
 /// With a `/dev/kvm` that opens and can do nothing, `--accel auto` falls back to emulation,
-/// `--accel kvm` fails, and `--accel tcg` does not mention KVM.
+/// `--accel kvm` fails, and `--accel tcg` does not try KVM.
 fn kvm_that_does_not_work() {
     let outcome = STEPS.run("run_with_broken_kvm");
     let lines = outcome.stdout_lines();
@@ -69,7 +69,8 @@ fn kvm_that_does_not_work() {
         "{outcome}"
     );
     assert_eq!(lines[1], "ran", "{outcome}");
-    // With `--accel kvm` the status is `exit::FAILED`, and with `--accel tcg` 0 lines mention KVM.
+    // With `--accel kvm` the status is `exit::FAILED`, and with `--accel tcg` 0 lines give a reason
+    // for not using KVM.
     assert!(outcome.stdout.ends_with("status 125\n0\n"), "{outcome}");
 }
 
@@ -77,8 +78,8 @@ fn kvm_that_does_not_work() {
 const QTEST_COMMANDS: [&str; 7] = [
     // A write to RAM.
     "writel 0 1",
-    // Through the PCI configuration ports, give the NIC (device 1) the address 0xe0000000 in BAR 0
-    // (offset 0x10), and enable memory access (2) in its command register (offset 4).
+    // Through the I/O ports for PCI configuration, give the NIC (device 1) the address 0xe0000000
+    // in BAR 0 (offset 0x10), and enable memory access (2) in its command register (offset 4).
     "outl 0xcf8 0x80000810",
     "outl 0xcfc 0xe0000000",
     "outl 0xcf8 0x80000804",
@@ -163,8 +164,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 /// Adds this file's tests of `make stress PART=command`.
 pub(crate) fn stress(plan: &mut Plan) {
     add_tests!(plan, "stress/robustness", [timeout_explains_itself]);
-    // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`. So 60
-    // boots are likely to include such a boot.
+    // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`, which
+    // does not start the OOM killer; see `tools/guest/src/oom.rs`. 60 boots are likely to include
+    // such a boot.
     plan.test("stress/robustness/out_of_memory", || {
         for _ in 0..60 {
             out_of_memory();

@@ -12,8 +12,8 @@ use crate::{efa, runner::Plan, support::Suite};
 const ONE_GUEST: &str = "--device roce";
 const TWO_GUESTS: &str = "--device roce --guests 2";
 
-/// The cases of these files also run on Soft-RoCE, which shows that they ask for InfiniBand's
-/// semantics and not just for Ferry's.
+/// The cases of these files, except `link_is_cut`, also run on Soft-RoCE, which shows that they ask
+/// for InfiniBand's semantics and not just for Ferry's.
 const SEMANTICS_FILES: &[&str] = &[
     "verbs/failures.c",
     "verbs/states.c",
@@ -21,8 +21,8 @@ const SEMANTICS_FILES: &[&str] = &[
     "guest/ports.sh",
 ];
 
-/// Cases of `guest/roce_programs.sh` that only `make stress` runs, since other cases use the same
-/// verbs.
+/// Cases of `tools/tests/guest/roce_programs.sh` that `make test` leaves to `make stress`, since
+/// its other cases use the same verbs.
 const REDUNDANT_PROGRAMS: &[&str] = &[
     "qperf",
     "perftest_through_rdma_cm",
@@ -65,7 +65,7 @@ fn routes_suite(name: &str, options: &str) -> Suite {
 }
 
 /// Adds the suites that must give the same results with each value of `--link`. Their names start
-/// with `group`.
+/// with `group`. `programs_left_out` are cases of `tools/tests/guest/roce_programs.sh`.
 fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str]) {
     let suite = |name, guests| {
         Suite::new(
@@ -117,7 +117,8 @@ fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str
 
 /// Adds this file's tests of `make stress PART=roce`.
 pub(crate) fn stress(plan: &mut Plan) {
-    // rxe takes the program's retry_cnt of 7 as infinite, so an unanswered WR never fails.
+    // rxe takes the program's retry_cnt of 7 as infinite, so an unanswered WR never fails. The two
+    // cases that wait for such a failure are left out.
     routes_suite("stress/rxe/routes", "--device rxe")
         .without("router_does_not_forward")
         .without("hop_limit_runs_out")

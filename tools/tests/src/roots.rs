@@ -46,8 +46,8 @@ fn archive_and_directory() {
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
 
-/// A root directory may have a mount in it, and more files than the virtiofsd that serves it can
-/// have open. The step sets that limit to 3000.
+/// A directory given to `--root` may have a mount in it, and more files than the virtiofsd that
+/// serves it can have open. The step sets that limit to 3000.
 fn large_directory() {
     let outcome = STEPS.run("count_files_on_host_and_in_guest");
     let [count_on_host, mounted_file, count_in_guest] = outcome.stdout_lines()[..] else {
@@ -66,7 +66,7 @@ fn large_directory() {
 fn unsuitable() {
     let dir = scratch();
     STEPS.run_with(&dir, "make_small_root");
-    // `steps/roots.sh` has what each of these does to a copy of the root.
+    // `tools/tests/steps/roots.sh` has what each of these does to a copy of the root.
     for (defect, complaint) in [
         ("no_shell", "no shell at /bin/sh"),
         ("dangling_shell", "no shell at /bin/sh"),
@@ -114,7 +114,8 @@ fn archive_stays_in_the_cache() {
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
 
-/// Another suite has a working libferry, its own packages, and rdma-core's tests.
+/// With `--suite`, the guests have that Debian suite's packages and rdma-core tests, and a libferry
+/// that works there.
 fn debian_suite(suite: &str) {
     let options =
         format!("--suite {suite} --device roce --guests 2 --share build/samples --package jq");

@@ -4,9 +4,9 @@
 //! pool, and prints the results.
 //!
 //! The library's unit is a `Trial`, and each test is one. But many tests share a boot, so the unit
-//! of work is a *job*, which yields the results of several tests. A job's first trial runs the whole
-//! job, and its other trials only fetch their results. The first trials of all jobs are queued ahead
-//! of the others, so no thread waits for a result while a job is left to run.
+//! of work is a *job*, which yields the results of several tests. A job's first trial runs the
+//! whole job, and its other trials only fetch their results. The first trials of all jobs are
+//! queued ahead of the others, so no thread waits for a result while a job has yet to start.
 
 mod durations;
 mod filter;
@@ -29,7 +29,7 @@ use std::{
     thread,
 };
 
-/// The number of jobs that run at a time.
+/// The host's cores, and so the number of jobs that run at a time.
 pub(crate) fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
@@ -53,7 +53,7 @@ pub(crate) fn list(plan: Plan) {
     let _ = libtest_mimic::run(&arguments, trials);
 }
 
-/// The totals of a run, over all of its calls of `libtest-mimic`.
+/// The totals over all calls of `libtest-mimic`.
 #[derive(Default)]
 struct Totals {
     passed: usize,
@@ -132,7 +132,8 @@ impl Runner {
         }
         self.run_trials(discovered_trials, 1);
 
-        // With a filter, a job may have run only some of its tests.
+        // With a filter, a job may have run only some of its tests, so its duration would mislead
+        // the next run.
         if selects_all {
             durations.save();
         }
@@ -215,7 +216,8 @@ impl Runner {
         totals.passed > 0 || !totals.failed.is_empty() || !self.skipped.is_empty()
     }
 
-    /// Prints the last lines, which `.ci/run` reads. A run in which nothing has passed is a failure.
+    /// Prints the skipped jobs, the failures, and last the totals, which `.ci/run` reads. The exit
+    /// code is a failure also if no test has passed.
     pub(crate) fn finish(self) -> ExitCode {
         let totals = self.totals.lock();
         for job in &self.skipped {
@@ -246,7 +248,7 @@ fn verdict_of(test: impl FnOnce() -> Verdict) -> Verdict {
     Err(message.into())
 }
 
-/// Trials that report each test of `job` as ignored.
+/// Trials that report each test of `job` as ignored. A job that discovers its tests gets none.
 fn skipped_trials_of(job: &Job, reason: &'static str) -> Vec<Trial> {
     let Tests::Listed(names) = &job.tests else {
         return Vec::new();

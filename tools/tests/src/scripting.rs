@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The options of `ferry run` and the guests' commands that spare a CI job a wrapper script: `--env`,
-//! `--on`, `--fail-fast`, `--repeat`, `--report`, `--nics`, `ferry-barrier` and `ferry-wait`.
+//! The options of `ferry run` and the guests' commands that spare a CI job a wrapper script:
+//! `--env`, `--on`, `--fail-fast`, `--repeat`, `--report`, `--nics`, `ferry-barrier` and
+//! `ferry-wait`.
 //!
 //! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
 //! is that `ferry` process. A *share* is a host directory that the guests mount (`--share`).
@@ -32,7 +33,8 @@ fn shares_variables_and_barrier() {
     for share in ["work", "other", "work/fixed:RO"] {
         command.arg("--share").arg(path(share));
     }
-    // These two shares hide the directories in which a guest has Ferry's own files.
+    // These two shares hide the directories in which a guest has Ferry's own files, which must work
+    // all the same.
     command.args(["--share", "/opt:ro", "--share", "/usr/local:ro"]);
     command
         .arg("--")
@@ -54,13 +56,13 @@ fn shares_variables_and_barrier() {
     assert_eq!(names, ["file"]);
 }
 
-/// Each guest has its own command. The client fails while one of its sends gets RNR NAKs without
-/// end, and the launcher's message and both reports explain that.
+/// Each guest has its own command. The client's guest fails while one of its sends gets RNR NAKs
+/// without end, and the launcher's message and both reports explain that.
 fn client_and_server() {
     let dir = scratch();
-    // `--on` takes a command line for sh.
+    // `--on` takes a command line for sh, so the steps' code reaches the guests in `$STEPS`.
     let call = |function| format!("exec bash -c \"$STEPS\" scripting.sh {function}");
-    // The seed is arbitrary, but `steps/check_reports.py` expects it in the reports.
+    // The seed is arbitrary, but `tools/tests/steps/check_reports.py` expects it in the reports.
     let outcome = ferry("run --timeout 15m --device roce --fail-fast --seed 9 --env STEPS")
         .env("STEPS", STEPS.code())
         .arg("--report")
@@ -115,8 +117,8 @@ fn repeat() {
     );
 }
 
-/// Two guests with four NICs each move data over one NIC at a time. `program` has the name of a
-/// step that runs a benchmark, and that step's arguments but for the last, the NIC's number.
+/// Two guests with four NICs each move data over one NIC at a time. `program` is a step that runs a
+/// benchmark, followed by its arguments. The NIC's number is appended to them.
 fn use_each_nic(options: &str, program: &[&str]) {
     STEPS
         .in_guests(

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The host's settings for the network reach apt and cargo in the toolchain. Their passwords reach
-//! nothing else.
+//! The host's settings for the network reach apt and cargo in the toolchain. Their passwords are
+//! not left in Ferry's files, and other users cannot read them from a command line.
 //!
 //! The *toolchain* is the Debian root file system in which Ferry keeps its compilers and QEMU.
 
@@ -13,8 +13,9 @@ use crate::{
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("secrets.sh");
 
-/// A proxy's or a mirror's password is on no command line and in none of Ferry's Debian root file
-/// systems, and `ferry toolchain --offline` does not get the password.
+/// A proxy's or a mirror's password is not on the sandbox's command line, nor in apt's files in the
+/// toolchain or the guests' root file system, and `ferry toolchain --offline` does not get the
+/// password.
 fn passwords() {
     STEPS.run("look_for_the_password");
 }

@@ -56,7 +56,8 @@ fn mapped_at_the_end() {
     assert_eq!(read(share.path().join("log")), "hi\n");
 }
 
-/// The guest's program gets `ENOSPC`, and the run has that program's status.
+/// If a share's disk is full, the guest's program gets `ENOSPC`, and the run has that program's
+/// status.
 fn full_disk() {
     STEPS
         .run("copy_to_a_small_disk")

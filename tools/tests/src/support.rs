@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the groups of tests share: ways to start `ferry` and shell code, and to check the outcome.
+//! What the modules of tests have in common: ways to start `ferry` and shell code, and to check the
+//! outcome.
 
 pub(crate) mod exit;
 mod ferry;

@@ -15,10 +15,10 @@ use crate::{
 /// Tests that may run at the same time.
 #[derive(Clone, Copy)]
 pub(crate) struct TestSet {
-    /// Names the file that keeps how long the set's tests have taken, and a part in
-    /// `make stress PART=name`.
+    /// Names the set's file in `build/tests/durations`. For a part of `make stress`, it is also the
+    /// value of `PART`.
     pub(crate) name: &'static str,
-    /// Each function adds a group of tests to a plan.
+    /// Each function adds tests of one module to a plan.
     pub(crate) groups: &'static [fn(&mut Plan)],
 }
 
@@ -69,7 +69,7 @@ pub(crate) const QUICK: TestSet = set(
     &[units::plan_host, command::quick, efa::quick, roce::quick],
 );
 
-/// `make test-debug`: the fault tests, and all else that needs the debug kernel.
+/// `make test-debug`: the fault tests, and the other short tests that need the debug kernel.
 pub(crate) const DEBUG: TestSet = set(
     "debug",
     &[
@@ -94,7 +94,7 @@ pub(crate) const CFI: TestSet = set("cfi", &[builds::cfi]);
 pub(crate) const PATCHES: TestSet = set("patches", &[builds::patches]);
 
 /// The parts of `make stress`. Each must stay under 30 minutes on 2 cores, and has a row in the
-/// manual's table of parts.
+/// table of parts in `Documentation/internals/development.rst`.
 pub(crate) const STRESS: &[TestSet] = &[
     set("efa", &[efa::stress, comparison::stress]),
     set("roce", &[roce::stress, packets::stress]),

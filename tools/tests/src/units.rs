@@ -27,8 +27,8 @@ struct UnitTests {
 }
 
 impl UnitTests {
-    /// Records the selected tests. A run that has gone wrong in another way fails as a test named
-    /// `run`. All names get `prefix` before them.
+    /// Records the selected tests. If results are missing, or the program has failed although no
+    /// test has, a test named `run` fails. All names get `prefix` before them.
     fn record(self, results: &mut Results, filter: &Filter, prefix: &str, outcome: &Outcome) {
         let has_failure = self.verdicts.iter().any(|(_, verdict)| verdict.is_err());
         for (name, verdict) in self.verdicts {
@@ -156,7 +156,8 @@ pub(crate) fn add_kunit(
     });
 }
 
-/// Records Ferry's tests among all the KUnit results of a kernel that has Ferry in its tree.
+/// Records Ferry's tests among all the KUnit results of a kernel that has Ferry in its tree. The
+/// words of `TEST=` do not apply to them.
 pub(crate) fn record_in_tree_kunit(results: &mut Results, prefix: &str, outcome: &Outcome) {
     let is_ours = |name: &str| name.starts_with("ferry_") || name.starts_with("rdma_");
     let all_tests = Filter::new(&[], &[]);

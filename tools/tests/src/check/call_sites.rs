@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The checker (`ferry run --check`) reports a program's mistakes in using verbs as *findings*. It
-//! merges the occurrences of one mistake, drops suppressed findings, and has limits. None of that
-//! may hide a mistake at another call site, or move a finding to another round.
+//! merges the occurrences of one mistake, drops suppressed findings, and keeps only so many
+//! records. None of that may hide a mistake at another call site, or move a finding to another
+//! round.
 //!
 //! A *round* is one execution of the guests' command under `--repeat`, and has its own seed.
 
@@ -12,7 +13,7 @@ use std::fs;
 
 /// What a round runs, and the findings that it must have after suppression.
 struct Round {
-    /// The name of a program (a *tool*) in `verbs/check_findings.c`.
+    /// The name of a program (a *tool*) in `tools/tests/verbs/check_findings.c`.
     tool: &'static str,
     /// The kind of each finding, or empty if there is none.
     kind: &'static str,

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs each *variant* of `verbs/mistakes.c` under `--check`. A variant is a short program that
-//! either makes one mistake, or is the corrected form of one that does. A round's seed picks one.
+//! Runs each *variant* of `tools/tests/verbs/mistakes.c` under `--check`. A variant is a short
+//! program that either makes one mistake, or is the corrected form of one that does. A round's seed
+//! picks one.
 //!
 //! The *checker*, `ferry run --check`, reports a program's mistakes in using verbs as *findings*. A
 //! *round* is one execution of the guests' command under `--repeat`, and has its own seed.
@@ -10,14 +11,15 @@ use super::report::{Caller, Finding, STATUS_FINDINGS, run_checked};
 use crate::support::source_of;
 use std::collections::BTreeMap;
 
-/// The functions of the test program that post WRs.
+/// The functions of `tools/tests/verbs/post_poll.c` that post WRs.
 const POSTING_FUNCTIONS: [&str; 4] = ["post_wr", "add_wr", "start_wr", "try_post_recv"];
 /// The `wr_id` that a variant gives to its wrong WR.
 const WRONG_WR_ID: u64 = 0xbad;
-/// A mistake may go unnoticed once in this many runs, rounded up.
+/// A mistake may go unnoticed once in this many runs. The allowance is rounded up, so one miss is
+/// allowed even in two runs.
 const RUNS_PER_ALLOWED_MISS: usize = 20;
 
-/// How many variants `verbs/mistakes.c` has for the device.
+/// How many variants `tools/tests/verbs/mistakes.c` has for the device.
 fn variant_count(device: &str) -> usize {
     match device {
         "efa" => 66,
@@ -33,7 +35,7 @@ struct Expectation<'a> {
     kind: &'a str,
     /// Whether the finding must name the wrong WR and the function that has posted it.
     names_the_wr: bool,
-    /// The name under which `steps/run_mistake.sh` runs the variant.
+    /// The name under which `tools/tests/steps/run_mistake.sh` runs the variant.
     process: String,
 }
 
@@ -69,7 +71,8 @@ impl<'a> Expectation<'a> {
     }
 }
 
-/// Runs each variant `runs` times. Each mistake must be found, and nothing in a correct program.
+/// Runs each variant `runs` times. Each mistake must be found, but for the misses that
+/// `RUNS_PER_ALLOWED_MISS` allows, and nothing in a correct program.
 pub(super) fn are_found(device: &str, extra_options: &[&str], runs: usize) {
     let variants = variant_count(device);
     let rounds = (variants * runs).to_string();

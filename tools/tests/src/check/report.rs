@@ -19,7 +19,7 @@ pub(super) struct Report {
     pub(super) findings: Vec<Finding>,
 }
 
-/// One run of the command under `--repeat`. Each round has the next seed.
+/// One execution of the guests' command under `--repeat`. Each round has the next seed.
 #[derive(Debug, Deserialize)]
 pub(super) struct Round {
     /// The round's exit status.

@@ -80,8 +80,8 @@ const WRONG_COMMAND_LINES: &[(&str, &str)] = &[
     ("rum", "rum"),
 ];
 
-/// A wrong command line gets the usage status and a single line that names what is wrong. A file
-/// that cannot be written is a failure of Ferry's instead.
+/// A wrong command line gets the usage status and a single line that names what is wrong. An output
+/// file that cannot be written gets `exit::FAILED` instead.
 fn wrong_options() {
     for (arguments, complaint) in WRONG_COMMAND_LINES {
         let outcome = ferry(arguments).outcome();

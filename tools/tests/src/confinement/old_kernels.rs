@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Makes the host's kernel look like an older one, by a seccomp filter on `landlock_create_ruleset`.
+//! Makes the host's kernel look like an older one, by a seccomp filter on
+//! `landlock_create_ruleset`.
 //!
 //! A filter belongs to a thread and to the programs that it starts, so each test gets a new thread.
 
@@ -17,7 +18,7 @@ const FLAGS_ARGUMENT: u32 = 2;
 /// The flag that asks for the ABI's version.
 const LANDLOCK_CREATE_RULESET_VERSION: u64 = 1;
 
-/// Has the calls of this thread that meet `conditions` take `action`.
+/// Has this thread's calls of `landlock_create_ruleset` that meet `conditions` take `action`.
 fn load_filter(action: ScmpAction, conditions: &[ScmpArgCompare]) -> ScmpFilterContext {
     let call = ScmpSyscall::from_name("landlock_create_ruleset").expect("libseccomp is too old");
     let mut filter = ScmpFilterContext::new(ScmpAction::Allow).expect("cannot make a filter");

@@ -2,8 +2,8 @@
 
 //! A *private host*, which a test may change: the real one, under overlays in a mount namespace.
 //!
-//! A mount namespace and a seccomp filter belong to a thread, and to the programs that it starts. So
-//! a test runs on a thread of its own, and the runner's other threads see none of its changes.
+//! A mount namespace and a seccomp filter belong to a thread, and to the programs that it starts.
+//! So a test runs on a thread of its own, and the runner's other threads see none of its changes.
 //!
 //! A *step* is a shell function in `tools/tests/steps`. *Setup* is Ferry's download and build, on
 //! first use, of all that its guests need.
@@ -33,7 +33,7 @@ const TEST_STEPS: Steps = Steps("hosts.sh");
 /// The limit of one step, of which a whole setup is the longest.
 const TIMEOUT_SECONDS: &str = "1500";
 
-/// All that a step inherits of the runner's environment: how this host reaches the network.
+/// A step inherits only these variables of the runner, which say how this host reaches the network.
 const NETWORK_VARIABLES: [&str; 9] = [
     "FERRY_MIRROR",
     "FERRY_SNAPSHOT",
@@ -99,7 +99,7 @@ fn with_private_mounts(work: impl FnOnce(&Host) + Send) {
 
 /// Runs `test` on a private host with a fresh checkout, `/home/tester/ferry`, and empty caches.
 pub(super) fn on_a_private_host(test: impl FnOnce(&Host) + Send) {
-    // A whole setup may not fit into the real /tmp.
+    // A whole setup may not fit into the real /tmp, so the private host's files go in `build`.
     let dir = TempDir::with_prefix_in("host-", "build").expect("cannot make a directory");
     PRIVATE_HOST_STEPS.run_with(&dir, "make_testers_home");
     with_private_mounts(|host| {
@@ -110,8 +110,8 @@ pub(super) fn on_a_private_host(test: impl FnOnce(&Host) + Send) {
     });
 }
 
-/// Loads a seccomp filter that fails `calls` with `EPERM`, and likewise `clone` and `unshare` if they
-/// ask for one of `namespaces`.
+/// Loads a seccomp filter that fails `calls` with `EPERM`, and likewise `clone` and `unshare` if
+/// they ask for one of `namespaces`.
 fn refuse(calls: &[&str], namespaces: UnshareFlags) -> Result<(), SeccompError> {
     let fail_with = |errno: Errno| ScmpAction::Errno(errno.raw_os_error());
     let mut filter = ScmpFilterContext::new(ScmpAction::Allow)?;
@@ -132,7 +132,8 @@ fn refuse(calls: &[&str], namespaces: UnshareFlags) -> Result<(), SeccompError> 
             )?;
         }
     }
-    // A filter cannot read the flags of clone3. If that call is missing, libc falls back to clone.
+    // A filter cannot read the flags of clone3, so that call gets `ENOSYS`, on which libc falls
+    // back to clone.
     filter.add_rule(fail_with(Errno::NOSYS), ScmpSyscall::from_name("clone3")?)?;
     filter.load()
 }
@@ -173,7 +174,8 @@ impl Host {
         command
     }
 
-    /// Calls a function of `steps/hosts.sh` in the tester's checkout. The step must succeed.
+    /// Calls a function of `tools/tests/steps/hosts.sh` in the tester's checkout. The step must
+    /// succeed.
     #[track_caller]
     pub(super) fn run(&self, user: User, function: &str) -> Outcome {
         self.command(user, &TEST_STEPS, function)

@@ -14,8 +14,9 @@ use std::{path, process::Command};
 /// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("unsuitable_hosts.sh");
 
-/// Runs `make demo` in a fresh checkout with an empty home, after the step `restriction` has changed
-/// the host. Setup must stop with a line that has all `texts`, and must have written no file.
+/// Runs `make demo` in a fresh checkout with an empty home, after the step `restriction` has
+/// changed the host. Setup must stop with a line that has all `texts`, and must have written no
+/// file.
 #[track_caller]
 fn expect_setup_to_stop(restriction: &str, texts: &[&str]) {
     let dir = scratch();
@@ -64,7 +65,7 @@ fn little_memory() {
 }
 
 fn unreachable_mirror() {
-    // In each of these tests the mirror is port 9 of the sandbox, on which nothing listens.
+    // In each of these tests the mirror is TCP port 9 of the sandbox, on which nothing listens.
     expect_setup_to_stop("change_nothing", &["127.0.0.1:9/debian", "FERRY_MIRROR"]);
 }
 

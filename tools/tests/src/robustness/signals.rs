@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry run` takes signals as any command does, whatever it is doing and however its streams block.
+//! `ferry run` takes signals as any command does, whatever it is doing and however its streams
+//! block.
 //!
 //! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
 //! is that `ferry` process.
@@ -49,7 +50,8 @@ fn status_within(child: &mut Child, limit: Duration, context: &str) -> i32 {
     }
 }
 
-/// `command` behind a program such as `nohup`, which changes its signals and then executes it.
+/// `command` behind a program such as `nohup`, which changes how signals are handled and then
+/// executes `command`.
 fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     let mut wrapped = Command::new(wrapper[0]);
     wrapped.args(&wrapper[1..]);
@@ -100,7 +102,8 @@ pub(super) fn interrupt_runs(runs: u64, latest_signal: Duration, limit: Duration
         let run = ferry_run(&format!(
             "--device {device} --guests {guests} --repeat 10000"
         ));
-        // A shell has its background jobs ignore SIGINT, and the tests may be such a job.
+        // A shell has its background jobs ignore SIGINT, and the tests may be such a job. So `env`
+        // resets all signals to their defaults.
         let mut child = wrapped(&["env", "--default-signal"], &run)
             .args(["seq", "10000"])
             .stdin(Stdio::null())
@@ -181,7 +184,8 @@ pub(super) fn unread_output() {
     );
 }
 
-/// Stops a run as Ctrl-Z does, which must stop all of its processes, and continues it after `pause`.
+/// Stops a run as Ctrl-Z does, which must stop all of its processes, and continues it after
+/// `pause`.
 fn suspend(launcher: ProcessId, pause: Duration) {
     launcher.signal(Signal::TSTP);
     let all_are_stopped = || {
@@ -199,8 +203,8 @@ fn suspend(launcher: ProcessId, pause: Duration) {
     launcher.signal(Signal::CONT);
 }
 
-/// A run under `nohup` ignores SIGHUP, and Ctrl-Z stops the guest's clock too. The run's input
-/// and output are a non-blocking socket, which also gets `--trace`, and no line is lost there.
+/// A run under `nohup` ignores SIGHUP, and Ctrl-Z stops the guest's clock too. No line is lost,
+/// although the run's input and output are a non-blocking socket that also gets `--trace`.
 pub(super) fn nohup_and_job_control() {
     const PAUSE: Duration = Duration::from_secs(6);
 

@@ -18,7 +18,7 @@ use std::{
 const CHECKED_IN: &str = include_str!("../../durations.txt");
 /// Has a file for each set of tests, from its last whole run. These override [`CHECKED_IN`].
 const MEASURED_DIR: &str = "build/tests/durations";
-/// The guess for a job that neither file has.
+/// The guess for a job that has neither a checked-in nor a measured duration.
 const DEFAULT_SECONDS: u64 = 10;
 
 /// The durations of one set's jobs.

@@ -47,8 +47,9 @@ impl Filter {
     /// Whether to run a job whose tests' names start with `prefix` and are otherwise unknown.
     /// `known_names` are those of the other selected tests.
     ///
-    /// Such a job first has to build its tests. The build is spared if each word plainly means
-    /// another group, as `roce/verbs/` does.
+    /// Such a job first has to build its tests, so it is left out if each word plainly means
+    /// another group. A word such as `roce/verbs/` does: it has a slash, its group is not in
+    /// `prefix`, and it matches one of `known_names`.
     pub(super) fn may_select_under(&self, prefix: &str, known_names: &[String]) -> bool {
         if self.skip.iter().any(|word| prefix.contains(word)) {
             return false;

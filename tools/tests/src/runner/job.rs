@@ -59,11 +59,13 @@ struct Progress {
 }
 
 pub(super) struct Job {
-    /// The job's key in `durations.txt`, which has how long each job is expected to take.
+    /// The job's name in `tools/tests/durations.txt`, which has how long each job is expected to
+    /// take.
     pub(super) name: String,
     pub(super) tests: Tests,
     pub(super) schedule: Schedule,
-    /// Locked for as long as the job runs. A panic does not poison it.
+    /// Locked for as long as the job runs. A panic does not poison the lock, so the job's other
+    /// tests can still fetch the results that were recorded before the panic.
     progress: Mutex<Progress>,
 }
 

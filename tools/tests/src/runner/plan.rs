@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The list of jobs to which each group adds its tests. It keeps only what the filter selects.
+//! The list of jobs to which each module adds its tests. It keeps only what the filter selects.
 //!
 //! A *job* is work for one thread, such as a boot, that yields the results of one or more tests. A
-//! *group* is a module of tests, and a *set* is the groups of one make target. The filter has the
-//! words of `make test TEST=...`.
+//! *set* is the tests of one make target, or of one part of `make stress`. The filter has the words
+//! of `make test TEST=...`.
 
 use super::{
     filter::Filter,
@@ -57,8 +57,8 @@ impl Plan {
         self.with_schedule(Schedule::Alone, |plan| plan.test(name, test));
     }
 
-    /// Adds a job that records a result for each of `tests`, which the caller has filtered. The job
-    /// is left out if there are none.
+    /// Adds a job that records a result for each of `tests`. The caller passes only the tests that
+    /// the filter selects, and the job is left out if there are none.
     pub(crate) fn job(
         &mut self,
         name: &str,
@@ -87,6 +87,7 @@ impl Plan {
         self.with_schedule(Schedule::Skipped(reason), add);
     }
 
+    /// Gives `schedule` to the jobs that `add` adds, unless an outer `skip` has skipped them.
     fn with_schedule(&mut self, schedule: Schedule, add: impl FnOnce(&mut Self)) {
         let outer_schedule = self.schedule;
         if !matches!(outer_schedule, Schedule::Skipped(_)) {

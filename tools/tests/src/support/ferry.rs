@@ -27,14 +27,14 @@ pub(crate) fn ferry(arguments: &str) -> Command {
 /// `ferry run OPTIONS --`, to which the caller adds the guests' command.
 ///
 /// Unless `options` set them, the run gets a timeout, and the `--doorbell` that the environment
-/// variable `DOORBELL` names. That option says whether a write to a doorbell traps to the emulated
+/// variable `DOORBELL` names. `--doorbell` says whether a write to a doorbell traps to the emulated
 /// device, or the device polls.
 pub(crate) fn ferry_run(options: &str) -> Command {
     let mut command = ferry("run");
     if !options.contains("--timeout") {
         command.args(["--timeout", TIMEOUT_SECONDS]);
     }
-    // Soft-RoCE and Soft-iWARP have no doorbells.
+    // Soft-RoCE and Soft-iWARP have no doorbells, so their runs get no `--doorbell`.
     let is_software_device = options
         .split(' ')
         .any(|word| word == "rxe" || word == "siw");

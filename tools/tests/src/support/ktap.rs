@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Parses KTAP, in which KUnit and `guest/run.sh` report their results.
+//! Parses KTAP, in which KUnit and `tools/tests/guest/run.sh` report their results.
 //!
 //! The format is that of the kernel's `Documentation/dev-tools/ktap.rst`:
 //!

@@ -33,12 +33,14 @@ pub(crate) fn runs_dir() -> PathBuf {
     format!("/tmp/ferry-{}", geteuid().as_raw()).into()
 }
 
-/// Starts a program, and waits for the first line of its output, which is returned with its newline.
+/// Starts a program, and waits for the first line of its output, which is returned with its
+/// newline.
 pub(crate) fn start_and_read_line(command: &mut Command) -> (Child, String) {
     let mut child = command.stdout(Stdio::piped()).start();
     let stdout = child.stdout.as_mut().expect("standard output is piped");
     let mut line = Vec::new();
-    // A buffered reader would take later lines away from the caller.
+    // This reads a byte at a time, since a buffered reader would take later lines away from the
+    // caller.
     while line.last() != Some(&b'\n') {
         let mut byte = [0];
         let count = stdout.read(&mut byte).expect("cannot read from a child");
@@ -66,7 +68,8 @@ pub(crate) fn expect_success(child: &mut Child) {
     assert!(status.success(), "the child has ended with {status}");
 }
 
-/// A process by its id. It may end at any time, and then has no properties.
+/// A process by its id. Once it is gone, `open` and `signal` panic, and the other queries return
+/// `None`, false or nothing.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ProcessId(pub(crate) i32);
 

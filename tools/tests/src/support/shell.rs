@@ -38,7 +38,7 @@ pub(crate) fn source_of(file: &str) -> String {
 fn with_timeout() -> Command {
     let mut command = Command::new("timeout");
     command.arg(TIMEOUT_SECONDS);
-    // With `SUDO_USER` set, `make install` would build nothing.
+    // With `SUDO_USER` set, `make install` would assume that it runs under sudo, and build nothing.
     command.env_remove("SUDO_USER");
     command
 }
@@ -53,7 +53,8 @@ pub(crate) fn on_host(command_line: &str) -> Outcome {
 
 /// A file of bash functions in `tools/tests/steps`. Each function is a *step* of a test.
 ///
-/// A step runs after `steps/prelude.sh`, which makes the first command that fails end the step.
+/// A step runs after `tools/tests/steps/prelude.sh`, which makes the first command that fails end
+/// the step.
 pub(crate) struct Steps(pub(crate) &'static str);
 
 impl Steps {

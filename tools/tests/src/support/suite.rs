@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs many test cases in one boot.
+//! Runs a *suite*: many test cases in one boot of the guests.
 //!
 //! A *case* is a function `case_NAME` of a script in `tools/tests/guest`, or a `TEST(NAME)` of the
-//! `verbs` program in `tools/tests/verbs`. In the guest, `guest/run.sh` runs the cases that it is
-//! given, and reports in KTAP. `run.sh` stops at a failure, which may have left the guest in a
-//! bad state, and the cases that remain get a new boot.
+//! `verbs` program in `tools/tests/verbs`. In the guest, `tools/tests/guest/run.sh` runs the cases
+//! that it is given, and reports in KTAP. `run.sh` stops at a failure, which may have left the
+//! guest in a bad state, and the cases that remain get a new boot.
 //!
 //! A *job* is work for one thread, such as a boot, that yields the results of one or more tests.
 
@@ -92,7 +92,7 @@ impl Case {
 #[must_use]
 pub(crate) struct Suite {
     name: String,
-    /// The group of the cases that are added next.
+    /// The prefix of the names of the cases that are added next.
     group: String,
     /// Turns `options` into a command that boots guests and runs its further arguments in them.
     launcher: fn(&str) -> Command,
@@ -106,7 +106,7 @@ pub(crate) struct Suite {
 
 impl Suite {
     /// A suite without cases, which boots with `ferry run --share . OPTIONS`. `name` names the
-    /// suite's job, and is the group (the prefix of the tests' names) of its first cases.
+    /// suite's job. It is also the prefix of the tests' names, until `group` sets another.
     pub(crate) fn new(name: &str, options: &str) -> Self {
         Self {
             name: name.into(),
@@ -229,7 +229,8 @@ impl Suite {
         }
 
         if !unreported.is_empty() {
-            // The run has ended in the middle of this case, as it does on a kernel warning.
+            // `ferry run` has ended in the middle of the first unreported case, as it does on a
+            // kernel warning.
             let interrupted = unreported.remove(0);
             let reason = format!("the guest has reported no result for this case; {outcome}");
             results.record(&interrupted.test_name(), Err(reason));
