@@ -2,10 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each, as if on two machines. Both
-# have the user's join key, unless KEY is given, which guest1's run then has.
+# runs have the same join key, unless KEY is given, which guest1's run then has in its place.
 #
 # Each run has a network namespace of its own, and the bridge between them is in a third. Nothing
-# there leads to the host's network.
+# there leads to the host's network. A frame takes this path from one guest to the other:
 #
 #     tap - inner bridge - veth pair - middle bridge - veth pair - inner bridge - tap
 #
@@ -54,7 +54,8 @@ case $1 in
 --middle) be_the_middle ;;
 --machine) be_a_machine "${@:2}" ;;
 *)
-	# Both guests share this directory. The user's join key is made in it too.
+	# Both guests share this directory. It is also $XDG_CONFIG_HOME, so Ferry makes a new join
+	# key there, and leaves the user's own alone.
 	EXCHANGE=$(mktemp -d)
 	trap 'rm -r "$EXCHANGE"' EXIT
 	export EXCHANGE SCRIPT=$1 SECOND_KEY=${2-} XDG_CONFIG_HOME=$EXCHANGE

@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # nobody.sh BUNDLE COMMAND...: runs COMMAND as the user nobody, with no user namespaces, no network
-# and an empty home. Of the host it sees only the system's directories, and the bundle, read-only, at
-# $BUNDLE.
+# and an empty home. Of the host it sees only the system's directories, and the bundle, read-only,
+# at $BUNDLE.
 #
 # The sandbox is built in stages, each a function that executes the next. All restrictions are made
 # inside a user namespace, so none of them touches the host.

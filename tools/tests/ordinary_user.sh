@@ -8,6 +8,7 @@
 # `ferry on` runs a command in it, and `ferry down` ends it.
 set -eu
 trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
+# `ferry on` sends its input to the guest, and would use up that of this script's caller.
 exec </dev/null
 
 # In a user namespace with this arbitrary id, ferry has no capabilities and still owns the files
@@ -34,6 +35,7 @@ call_in_guest() {
 clean_up() {
 	as_user down
 	rm -rf "$top"
+	# ferry has made this directory for the runs of $USER_ID, and leaves it empty.
 	rmdir /tmp/ferry-$USER_ID
 }
 
@@ -42,8 +44,9 @@ trap clean_up EXIT
 share=$top/$'caf\xe9'
 mkdir -p "$share/below"
 cd "$share"
-# The user of the namespace could not set up a root file system with this package, so this does it
-# first.
+# Installing git in the guests' root file system takes the superuser or a range of subordinate ids,
+# and $USER_ID has neither. So the real user has Ferry install it first, and `ferry up` then finds
+# that file system ready.
 "$ferry" exec --package git -- true
 as_user up --package git --share "$share"
 cd below
@@ -59,6 +62,9 @@ in_guest test ! -e edited
 in_guest test -e renamed
 
 echo "Archives and copies with other owners, and with a set-group-id directory"
+# As the guest's superuser, tar and cp -a give each copy its original's owner, and fail if that is
+# refused. A share accepts any owner, but keeps every file the host user's. So both programs must
+# succeed, and the modes and the symbolic link are checked, but no owner.
 guest_copies_a_tree() {
 	mkdir -p /tmp/tree/group
 	chmod 2775 /tmp/tree/group
@@ -97,7 +103,8 @@ in_guest setpriv --reuid 1234 --regid 5678 --clear-groups sh -c 'cat copy/link >
 echo "No set-id file and no device node"
 cp /bin/true existing
 chmod 6755 existing
-# A write to a set-id file must clear its bits.
+# A write to a set-id file must clear its set-id bits. `program` is the file whose mode
+# try_set_id_files.py tries to change.
 in_guest sh -ec 'echo changed >>existing; cp /bin/true program'
 in_guest python3 -Sc "$(<"$checkout/tools/tests/steps/try_set_id_files.py")"
 [ -z "$(find . ! -type d -perm /6000)" ]

@@ -2,13 +2,14 @@
 # shellcheck shell=bash
 #
 # Cases for what both of EFA's drivers must do, beyond the tests of the verbs program. Two guests.
+# The first case also runs on the RoCE device.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
 # drivers are ferry.ko and the kernel's C driver. `verbs NAME` runs a test or a helper program (a
 # tool) of tools/tests/verbs. `ferry ctl` inspects the emulated device, or injects a fault into it.
 #
 # start_tool runs a tool in the background and sets $TOOL_PID, `eventually COMMAND...` repeats a
-# command until it succeeds, and `quick_or_stress A B` gives B under `make stress`, and else A.
+# command until it succeeds, and `quick_or_stress A B` gives B if $STRESS is set, and else A.
 
 # The tool marks its posts and polls by a system call on "/start" before, and one on "/end" after.
 # Those two calls must be all that strace sees from the one to the other.
@@ -42,7 +43,7 @@ case_rdma_resource_and_statistic() {
 case_ctl_shows_live_objects() {
 	start_tool leave_work_behind
 	# The tool has one QP with eight WRs that never complete, and one MR. 0x1234 is QKEY of
-	# verbs/endpoint.h.
+	# tools/tests/verbs/endpoint.h.
 	ferry ctl objects --guest 0 | grep -E '^guest0 qp 0x.* transport=srd state=rts qkey=0x1234 sends=8 '
 	ferry ctl objects --guest 0 --count | grep -x 'guest0 mr 1'
 }

@@ -4,8 +4,8 @@
 # clients.sh CLIENT SCENARIO...: runs one of the kernel's RDMA clients in samples/clients through
 # scenarios, and prints a line for each. A scenario is a function scenario_NAME below.
 #
-# guest0 is the client, and guest1 its server. $NIC_GUEST is a guest that has Ferry's device, and
-# $SIZE is the amount of data in a transfer.
+# CLIENT is a protocol such as NFS, whose server runs on guest1 and is used from guest0. $NIC_GUEST
+# is the number of a guest that has Ferry's device, and $SIZE is the amount of data in a transfer.
 #
 # `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl` inspects the emulated
 # device, or injects a fault into it. ferry-rsh runs a command in another guest.
@@ -99,7 +99,8 @@ scenario_link_down() { transfer_with_fault link-down restore_link; }
 
 scenario_reset() {
 	if [ "$CLIENT" = rds ]; then
-		# RDS has no timeout and so keeps its QP active, and then only an unbind resets the device.
+		# RDS has no timeout, and so keeps its QP active. The driver puts off the reset
+		# while a QP is active, so only an unbind resets the device.
 		transfer_with_fault fatal rebind
 	else
 		transfer_with_fault fatal wait_for_restart "$(restart_count)"

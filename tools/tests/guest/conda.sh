@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# Cases for conda-forge's libraries on EFA, between two guests. src/conda.rs builds the programs.
+# Cases for conda-forge's libraries on EFA, between two guests. tools/tests/src/conda.rs builds the
+# programs.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `expect_bytes_both_ways BYTES COMMAND...` runs the command, and checks that each guest's device
@@ -14,7 +15,7 @@
 
 OPENMPI=$PWD/build/conda/openmpi
 MPICH=$PWD/build/conda/mpich
-# The port of conda/libfabric.c.
+# The TCP port on which tools/tests/conda/libfabric.c listens.
 LIBFABRIC_PORT=47600
 
 # libfabric FABRIC DIRECT: with DIRECT=1 libfabric writes WQEs itself, and with 0 rdma-core does.
@@ -54,6 +55,6 @@ mpich() {
 
 case_mpich() { mpich collectives ofi; }
 case_mpich_over_ucx() { mpich collectives ucx -genv UCX_TLS srd,self; }
-# Over libfabric 2.6.0, and not UCX, this case would hang: that release does not count injected
-# writes.
+# This case uses UCX. Over libfabric 2.6.0 it would hang, since that release does not count the
+# writes that use its `inject` feature, and MPICH waits for that count.
 case_mpich_one_sided() { mpich windows ucx -genv UCX_TLS srd,self; }

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # Prints all by which a program or a monitoring tool could tell EFA's two drivers apart.
-# src/comparison.rs compares the two outputs line by line.
+# tools/tests/src/comparison.rs compares the two outputs line by line.
 #
 # The drivers are ferry.ko and the kernel's C driver.
 set -eu -o pipefail
@@ -11,7 +11,7 @@ set -eu -o pipefail
 # line.
 describe_file() {
 	local path=$1 type=$2 mode=$3 contents=
-	# keep_alive_rcvd counts seconds, and so differs between any two runs.
+	# keep_alive_rcvd grows with time, so its value is left out.
 	if [ "$type" = f ] && [[ $path != */keep_alive_rcvd ]]; then
 		contents=$({ cat "$path" 2>&1 || true; } | tr '\n' ' ')
 	fi

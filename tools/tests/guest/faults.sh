@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The fault cases for both devices: what the driver must survive. Most run on the debug kernel, whose
-# checkers fail the run if they report. `ferry run --fault help` describes the faults.
+# The fault cases for both devices: what the driver must survive. Most run on the debug kernel,
+# whose checkers fail the run if they report. `ferry run --fault help` describes the faults.
 #
-# src/faults.rs sets the admin timeout to 1.5 seconds. So a delay of 300 ms is in time, and one of
-# 2500 ms is late, but within a second timeout.
+# tools/tests/src/faults.rs sets the admin timeout to 1.5 seconds. So a delay of 300 ms is in time,
+# and one of 2500 ms is late, but ends before the timeout has passed twice.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. start_tool runs a tool
@@ -14,9 +14,8 @@
 # `make stress`, and else A. An admin command is a request on the device's control queue, and a
 # restart is the driver's own reset and re-registration of a failed device.
 #
-# A fault is written KIND[,KEY=VALUE...]: op= picks an admin command, nth= the first occasion on
-# which to inject, and count= how often. The -wild faults produce garbage. These are from lib.sh
-# too:
+# A fault is written KIND[,KEY=VALUE...]: op= picks an admin command, nth= the first matching event
+# that is hit, and count= how many are. The -wild faults produce garbage. These are from lib.sh too:
 #
 #   under_fault FAULT COMMAND...      the device must inject the fault while the command runs
 #   expect_restart_after COMMAND...   the driver must restart the device after the command
@@ -50,6 +49,8 @@ pinned_pages() {
 	awk '/^nr_foll_pin_acquired/ { pins += $2 } /^nr_foll_pin_released/ { pins -= $2 } END { print pins }' /proc/vmstat
 }
 
+# The driver puts off a reset only for QPs that move data. So it must reset the device and unpin the
+# pages while a process with idle QPs still has the device open.
 case_idle_process_does_not_delay_a_reset() {
 	local pinned_before
 	pinned_before=$(pinned_pages)
@@ -121,7 +122,8 @@ case_refusals_of_kernel_queues() {
 	start_tool steady_traffic
 	# The driver moves the QP to the error state, and destroys it at a later try.
 	under_fault admin-fail,op=destroy-qp,count=2 kernel_client ud
-	# An answer that comes within a second timeout costs no reset. The client drains as it leaves.
+	# An answer that comes before the timeout has passed twice costs no reset. The modify-qp is
+	# the one by which the kernel load drains its QPs as it is unloaded.
 	under_fault admin-delay,ms=2500,op=destroy-qp kernel_client ud
 	start_kernel_load
 	under_fault admin-delay,ms=2500,op=modify-qp rmmod ferry_kverbs_test
@@ -137,7 +139,8 @@ driver_has_given_up() { dmesg | grep 'giving up on the device after 5 restarts';
 
 # The driver restarts a device five times, and gives up at the sixth failure.
 case_restarts_are_bounded() {
-	# Probe's third register read is the first that waits for the reset. Six lost reads outlast its timeout.
+	# Probe's third register read is the first that waits for the reset. Six lost reads take
+	# longer than the reset's timeout. That time must not count, so the bind must succeed.
 	unbind
 	under_fault read-drop,nth=3,count=6 bind
 	# These are the first four restarts.
@@ -238,9 +241,9 @@ case_error_paths_of_probe() {
 	# injected.
 	((nth > 10))
 
-	# This fails each of probe's allocations in turn, but only those from the caches that a
-	# driver uses. If the IRQ core cannot make an entry in /proc, it goes on without, and warns
-	# when it comes to remove that entry.
+	# The tool fails probe's allocations in turn. Of the slab caches, only those that a driver
+	# uses may fail, because if the IRQ core cannot make an entry in /proc, it goes on without,
+	# and warns when it comes to remove that entry.
 	allow_allocation_faults
 	echo 1 | tee /sys/kernel/slab/{kmalloc-*,vmap_area}/failslab /sys/kernel/debug/failslab/cache-filter
 	verbs failed_allocations_in_probe "$DRIVER_DIR" "$PCI_ADDRESS"
@@ -305,7 +308,8 @@ case_garbage_replies() {
 			fi
 		done
 	done
-	# The driver cannot destroy an object whose number was garbage, and so keeps it until a reset.
+	# The driver cannot destroy an object whose number was garbage, and so keeps it until a
+	# reset.
 	rebind
 	expect_device_works
 }
@@ -343,7 +347,8 @@ case_garbage_events_and_completions() {
 		ferry ctl fault event-wild
 	done
 	if [ "$DRIVER" = ferry ]; then
-		# The log is rate-limited, and the case before may have used up its allowance.
+		# The log is rate-limited, and the case before may have used up its allowance. So
+		# the fault is repeated until it is logged.
 		eventually garbage_event_is_logged
 	fi
 	expect_device_works
@@ -377,7 +382,8 @@ case_access_checks() {
 	if [ "$DRIVER" != ferry ]; then
 		return
 	fi
-	# A process that knows a kernel client's keys must not reach that client's buffer, the canary.
+	# A process that knows a kernel client's lkey and rkey must not reach that client's buffer,
+	# the canary.
 	modprobe ferry_kverbs_test case=key
 	verbs "misuse_kernel_keys_on_$DEVICE" \
 		"$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"

@@ -60,8 +60,9 @@ case_multicast() {
 		expect_sends 10 run_mckey
 		return
 	fi
-	# The kernel's rdma_cm joins no IPv6 group on RoCE v2, whatever the driver, so mckey cannot be used.
-	# rxe hears a group only once the IP stack has joined it.
+	# The kernel's rdma_cm joins no IPv6 group on RoCE v2, whatever the driver, so mckey cannot
+	# be used. rxe hears a group only once the IP stack has joined it, so guest1 does that if it
+	# has rxe.
 	if [ "$NIC_GUEST" = 0 ]; then
 		ferry-rsh guest1 ip address add ff0e::1:1/128 dev eth0 autojoin </dev/null
 	fi
@@ -83,7 +84,8 @@ case_rc_on_a_bad_network() {
 	start_endless_server "$CM_LISTENER" "rping -s -a $SERVER -S 20000"
 	# With -v, rping prints a line for each of its 20 messages.
 	rping -c -a "$SERVER" -V -v -C 20 -S 20000 | grep -c rdma-ping- | grep -x 20
-	# The client sends its disconnect only once, so the server may or may not have ended.
+	# The client sends its disconnect only once, and that packet may be lost. So the server may
+	# or may not have ended.
 	kill_endless_server || true
 	wait "$SERVER_PID" || true
 

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # isolation.sh FAULT...: injects each admin fault, and prints what still works for another program,
-# the bystander, as "FAULT traffic=0|1 verbs=0|1". See src/isolation.rs.
+# the bystander, as "FAULT traffic=0|1 verbs=0|1". See tools/tests/src/isolation.rs.
 #
 # An admin fault makes the emulated device mishandle one command of its control queue. traffic=1
 # means that the bystander's QPs still move data, and verbs=1 that its other verbs still work.
@@ -24,7 +24,8 @@ rebind_and_report() {
 
 for fault; do
 	case $fault in
-	# FAULT ends with op=COMMAND. under_fault checks that the device has injected the fault.
+	# FAULT ends with op=COMMAND, and these patterns match the commands of probe and unbind.
+	# under_fault checks that the device has injected the fault.
 	*-feature | *-eq) under_fault "$fault" rebind_and_report "$fault" ;;
 	*) verbs bystander "$fault" ;;
 	esac

@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# The command of two runs of one guest each, which bridge.sh joins. guest0 runs programs between
-# them, and guest1 prints one of its counters at the end.
+# The command of two runs of one guest each, which tools/tests/bridge.sh joins. guest0 runs programs
+# between them, and guest1 prints one of its counters at the end.
 #
 # A run is one `ferry run`. $FERRY_RANK is the guest's number. ferry-rsh runs a command in another
 # guest. `counter N NAME` reads a counter of guest N's emulated device.

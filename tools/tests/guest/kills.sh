@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The case in which libfabric and MPI jobs are killed while they have receives posted. The driver must
-# clean up after each without a reset, and a verified transfer beside them must not notice.
+# The case in which libfabric and MPI jobs are killed while they have receives posted. The driver
+# must clean up after each without a reset, and a verified transfer beside them must not notice.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
 # transfer is `verbs steady_traffic`, which start_tool runs in the background. `counter N NAME`
@@ -63,7 +63,7 @@ case_killed_jobs() {
 	done
 	stop_tool "$TOOL_PID"
 	expect_equal "the number of restarts" "$(restart_count)" 0
-	# Without a refused destroy, the driver's way around such a refusal would not have been
-	# tested.
+	# EFA refuses to deregister an MR that a posted receive uses. Without such a refusal, the
+	# driver's way around it would not have been tested.
 	(($(counter 0 admin_failures) > refused_before)) || die "the device refused nothing"
 }

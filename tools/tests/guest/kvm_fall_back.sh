@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# kvm_fall_back.sh FERRY: in a guest that has KVM, shows that a run gives up on a KVM which makes its
-# machine and then runs nothing.
+# kvm_fall_back.sh FERRY: in a guest that has KVM, shows that a run gives up on a KVM which makes
+# its machine and then runs nothing.
 #
 # An emulator within an emulator takes many minutes to boot, so this ends once the kernel runs.
 #
@@ -11,8 +11,8 @@ set -eu
 ferry=$1
 here=$(dirname "$0")
 
-# wait_for_qemu enabled|disabled COMMAND TEXT: waits for a QEMU whose KVM is in that state, and whose
-# monitor answers COMMAND with TEXT.
+# wait_for_qemu enabled|disabled COMMAND TEXT: waits for a QEMU whose KVM is in that state, and
+# whose monitor answers COMMAND with TEXT.
 wait_for_qemu() {
 	local kvm_state=$1 command=$2 text=$3 answers
 	while :; do

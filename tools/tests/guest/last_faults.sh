@@ -5,8 +5,8 @@
 # device.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
-# `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl kill` kills the host
-# process that emulates the device.
+# `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl kill` makes the emulated
+# device vanish, as if its host process had died.
 #
 # `remove_under_load COMMAND...` has the command take the device away from a kernel client and from
 # processes that use it.
@@ -22,7 +22,8 @@ case_no_memory_was_leaked() {
 	expect_no_output cat /sys/kernel/debug/kmemleak
 }
 
-# has_written_a_megabyte_since BYTES: NVMe's target fetches a write to its disk by an RDMA read.
+# has_written_a_megabyte_since BYTES: the data that fio writes counts in rdma_read_bytes, since
+# NVMe's target fetches it by RDMA reads.
 has_written_a_megabyte_since() {
 	local earlier_bytes=$1
 	(($(counter 0 rdma_read_bytes) > earlier_bytes + (1 << 20)))
@@ -40,8 +41,9 @@ kill_device_under_nvme() {
 	eventually has_written_a_megabyte_since "$(counter 0 rdma_read_bytes)"
 
 	remove_under_load ferry ctl kill
-	# If the driver has unregistered the device while NVMe still had queues on it, NVMe has deleted
-	# its controller by itself. Otherwise the controller keeps reconnecting, and holds fio's I/O.
+	# If the driver has unregistered the device while NVMe still had queues on it, NVMe has
+	# deleted its controller by itself. Otherwise the controller keeps reconnecting, and holds
+	# fio's I/O.
 	nvme disconnect -n ferry
 	eventually test ! -e $DISK
 	if wait "$fio"; then
@@ -53,7 +55,7 @@ kill_device_under_nvme() {
 	withdraw_disk
 }
 
-# The device's process is killed under load. Its users get errors, and the driver can be unloaded.
+# The device is killed under load. Its users get errors, and the driver can be unloaded.
 case_dead_device() {
 	expect_equal "the number of DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
 	# This tells run.sh not to ask the device for its objects afterwards.

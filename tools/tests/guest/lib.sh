@@ -3,24 +3,25 @@
 #
 # The variables and functions that all of the guests' test scripts have.
 #
-# The verbs program also has sh source this file, to call rebind in another guest. So it must have no
-# syntax that only bash can parse, such as arrays.
+# The tool peer_is_reset in tools/tests/verbs/efa_errors.c makes sh source this file in another
+# guest, to call rebind. So this file must have no syntax that only bash can parse, such as arrays.
 #
 # `verbs` is the test program in tools/tests/verbs. `ferry ctl` inspects the emulated device, or
 # injects a fault into it. A case is a test that run.sh runs.
 
-# The checkout is mounted from the host without a cache, so running the verbs program from there
-# would read it anew each time.
+# A guest does not cache the files of the checkout, which it mounts from the host. So the verbs
+# program is copied, and not read from the host at each start.
 if [ ! -e /usr/local/bin/verbs ]; then
 	cp build/tests/verbs /usr/local/bin
 fi
-# $VERBS names another build of that program, which finds its libraries from its own directory.
+# $VERBS names another build of that program. That build finds its libraries relative to its own
+# directory, so it is not copied.
 if [ -n "${VERBS-}" ]; then
 	ln -sf "$PWD/$VERBS" /usr/local/bin/verbs
 fi
 
-# A case makes this file if it kills the host process that emulates the device, so that run.sh
-# does not ask the device for its objects.
+# A case makes this file if it kills the emulated device (`ferry ctl kill`), so that run.sh does not
+# ask the device for its objects.
 # shellcheck disable=SC2034
 DEVICE_GONE=/tmp/device-gone
 
@@ -61,7 +62,8 @@ die() {
 
 is_stress() { [ -n "${STRESS-}" ]; }
 
-# quick_or_stress QUICK STRESS: prints STRESS under `make stress`, and else QUICK.
+# quick_or_stress QUICK STRESS: prints STRESS if $STRESS is set, and else QUICK. The runner sets
+# that variable for some suites of `make stress`.
 quick_or_stress() {
 	local quick=$1 stress=$2
 	if is_stress; then
@@ -71,7 +73,8 @@ quick_or_stress() {
 	fi
 }
 
-# eventually COMMAND...: repeats the command until it succeeds. Fails after $WAIT_SECONDS, or a minute.
+# eventually COMMAND...: repeats the command until it succeeds. Fails after $WAIT_SECONDS, or a
+# minute.
 eventually() {
 	local first_try now
 	IFS=. read -r first_try _ </proc/uptime
@@ -192,7 +195,8 @@ client_parameter() {
 	echo "$(<"/sys/module/ferry_kverbs_test/parameters/$name")"
 }
 
-# kernel_client CASE [PARAMETER...]: the module runs the case as it loads, and loads only if it passes.
+# kernel_client CASE [PARAMETER...]: the module runs the case as it loads, and loads only if it
+# passes.
 kernel_client() {
 	local name=$1
 	shift
@@ -229,8 +233,8 @@ expect_kernel_load_flushed() {
 # The tool prints "ready" a second time once it has seen the device go.
 traffic_has_seen_the_removal() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
 
-# remove_under_load COMMAND...: the command takes the device away from a kernel client, a process with
-# traffic, and processes that come and go.
+# remove_under_load COMMAND...: the command takes the device away from a kernel client, a process
+# with traffic, and processes that come and go.
 remove_under_load() {
 	local traffic forker
 	start_kernel_load

@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 #
-# Functions for the kernel's NVMe over Fabrics. The target's functions are for sh, so that ferry-rsh
-# can call them in another guest. The NVMe host's functions need lib.sh.
+# Functions for the kernel's NVMe over Fabrics. export_disk and withdraw_disk are for the target.
+# They need only sh, so that ferry-rsh can call them in another guest. The others are for the guest
+# that uses the disk, the NVMe host, and need lib.sh.
 
 NVMET=/sys/kernel/config/nvmet
 DISK=/dev/nvme0n1
 
-# export_disk USE_SRQ [ADDRESS]: makes this guest a target with a disk of 16 MiB in memory. USE_SRQ is
-# 0 or 1, and the address is by default the guest's own.
+# export_disk USE_SRQ [ADDRESS]: makes this guest a target with a disk of 16 MiB in memory. USE_SRQ
+# is 0 or 1, and the address is by default the guest's own.
 export_disk() (
 	set -e
 	use_srq=$1
@@ -60,8 +61,8 @@ disconnect_disk() {
 	eventually test ! -e $DISK
 }
 
-# verify_disk SIZE [FIO-OPTION...]: writes at random and reads back. The small blocks go inline in a
-# command, and the large ones by RDMA.
+# verify_disk SIZE [FIO-OPTION...]: writes at random and reads back. The small blocks go inline in
+# an NVMe command, and the large ones by RDMA.
 verify_disk() {
 	verified_size=$1
 	shift

@@ -9,7 +9,8 @@
 
 REPAIR_COUNT=/sys/module/ferry_retranslate/parameters/repairs
 
-# Without ferry_retranslate, each repair would have been an oops.
+# Without ferry_retranslate, each repair would have been an oops. The short form passes even if
+# nothing needed a repair.
 case_code_is_patched_under_a_running_cpu() {
 	local deadline=$((SECONDS + $(quick_or_stress 2 1200)))
 	# CPU 1 keeps the scheduler busy, while CPU 0 flips a static key in the scheduler's code.

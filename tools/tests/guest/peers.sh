@@ -6,8 +6,8 @@
 # ferry-rsh runs a command in another guest. Its input is /dev/null, so that it does not consume the
 # caller's input. `counter N NAME`, of lib.sh, reads a counter of guest N's emulated device.
 
-# The TCP ports on which the programs exchange their QPs' addresses. libibverbs' examples use
-# perftest's.
+# The TCP ports on which the programs exchange their QPs' addresses. libibverbs' examples use the
+# same port as perftest.
 # shellcheck disable=SC2034
 PERFTEST_PORT=18515 FI_PINGPONG_PORT=47592 UCX_PORT=13337
 
@@ -27,7 +27,8 @@ start_server() {
 	ferry-rsh guest1 "timeout 60 sh -c 'until $probe | grep -q .; do sleep 0.1; done'" </dev/null
 }
 
-# start_endless_server PROBE COMMAND-LINE: like start_server, for one that needs kill_endless_server.
+# start_endless_server PROBE COMMAND-LINE: like start_server, for one that needs
+# kill_endless_server.
 start_endless_server() {
 	local probe=$1 command_line=$2
 	start_server "$probe" "echo \$\$ >/tmp/server; exec $command_line"
@@ -54,12 +55,12 @@ sysfs_matches_device() {
 	[ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/"$name")" = "$(counter 0 "$name")" ]
 }
 
-# expect_counters_grow MINIMUM COUNTER0 COUNTER1 COMMAND...: the command must add at least MINIMUM to
-# COUNTER0 of guest0's device and to COUNTER1 of guest1's, which shows that it has used the devices.
-# guest0's driver must then show the same value as its device.
+# expect_counters_grow MINIMUM COUNTER0 COUNTER1 COMMAND...: the command must add at least MINIMUM
+# to COUNTER0 of guest0's device and to COUNTER1 of guest1's, which shows that it has used the
+# devices. guest0's driver must then show the same value as its device.
 #
 # If one guest has Soft-RoCE, $NIC_GUEST is the number of the other, which alone has an emulated
-# device and so counters.
+# device. Only that guest's counter is then checked.
 expect_counters_grow() {
 	local minimum=$1 names=("$2" "$3") guests=${NIC_GUEST:-0 1} before=() guest
 	shift 3
@@ -99,7 +100,7 @@ on_both_guests() {
 }
 
 # pingpong COUNT PROGRAM OPTION...: runs one of libibverbs' examples. They print a line about wrong
-# data, and still succeed.
+# data and still succeed, so the client's output is searched for that line.
 pingpong() {
 	local count=$1
 	shift

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # reboot.sh under_load|during_blocked_removal: reboots the guest at a bad moment for the driver.
+# tools/tests/src/faults.rs checks the outcome.
 #
 # start_tool, of lib.sh, runs a helper program of tools/tests/verbs in the background, and sets
 # $TOOL_PID.

@@ -77,8 +77,8 @@ case_netdev_is_deleted() {
 
 nvme_is_reconnecting() { [ "$(cat /sys/class/nvme/nvme0/state)" = connecting ]; }
 
-# NVMe's host and target are both in this guest. No data is lost across a link that goes down, and
-# the host can disconnect while it is down.
+# The NVMe host and its target are both in this guest. No data is lost across a link that goes down,
+# and the NVMe host can disconnect while the link is down.
 case_link_is_cut_under_nvme() {
 	local fio disconnect
 	# export_disk takes USE_SRQ, so the target uses no SRQ.
@@ -99,7 +99,7 @@ case_link_is_cut_under_nvme() {
 	disconnect_disk &
 	disconnect=$!
 	if is_stress; then
-		# Without a link, the host waits a minute or more for the target.
+		# Without a link, the NVMe host waits a minute or more for the target.
 		wait $disconnect
 		ferry ctl fault link-up
 	else
@@ -108,8 +108,9 @@ case_link_is_cut_under_nvme() {
 		wait $disconnect
 	fi
 
-	# Closing a port that still listens can make lockdep object to nvmet's own order of locks. The
-	# unbind stops the listener, and also frees ib_core's pool of CQs.
+	# Removing a port of the NVMe target while it still listens can make lockdep object to
+	# nvmet's own order of locks. The unbind stops the listener first. It also frees ib_core's
+	# pool of CQs, which run.sh would take for a leak.
 	unbind
 	withdraw_disk
 	bind
@@ -169,10 +170,10 @@ case_paging_races_under_memory_pressure() {
 	modprobe loop
 	disk=$(losetup --find --show /dev/shm/zeros)
 	# Huge pages of 2048 KiB take all memory but 160 MiB (80 such pages), in which the disk's
-	# cache does not fit.
+	# page cache does not fit.
 	awk '/^MemAvailable/ { print int($2 / 2048) - 80 }' /proc/meminfo >/proc/sys/vm/nr_hugepages
 	refaults_before=$(refault_count)
-	# The cache lasts only while the disk is open.
+	# The kernel drops a disk's page cache at its last close, so this keeps the disk open.
 	exec 3<"$disk"
 	reclaim_for_ever "$disk" &
 	reclaimer=$!

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# Functions that run a program between two guests with RoCE devices, in addition to those of peers.sh.
+# Functions that run a program between two guests with RoCE devices, in addition to those of
+# peers.sh.
 #
 # guest0, 192.0.2.1, is the client, and guest1, 192.0.2.2, the server. The expect_ functions of
 # peers.sh run a command, and check that the devices have moved at least the given number of
@@ -109,8 +110,8 @@ nvme_between_guests() {
 	local use_srq=$1 address=$2
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk $use_srq $address"
 	connect_disk "$address"
-	# The target reads what the host writes to the disk, and writes what the host reads. 1 MiB
-	# is a loose lower bound for each.
+	# The target moves the data: a write to the disk by RDMA reads, and a read by RDMA writes.
+	# 1 MiB is a loose lower bound for each.
 	expect_counters_grow $((1 << 20)) rdma_read_resp_bytes rdma_write_bytes \
 		verify_disk "$(quick_or_stress 2M 16M)"
 	disconnect_disk
@@ -119,7 +120,7 @@ nvme_between_guests() {
 	expect_equal "NVMe's QPs" "$(rdma resource show qp | grep nvme || true)" ""
 
 	# ib_core keeps its pool of CQs until the device goes, and run.sh would take that pool for a
-	# leak.
+	# leak. So the device is removed and added again.
 	if [ "$DEVICE" = rxe ]; then
 		rdma link delete rxe0
 		rdma link add rxe0 type rxe netdev eth0

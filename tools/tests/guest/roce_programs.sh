@@ -6,8 +6,8 @@
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # guest0 is 192.0.2.1, and guest1 192.0.2.2. The expect_ functions of peers.sh run a command, and
 # check that the devices have moved at least the given number of messages or bytes. `counter N NAME`
-# reads a counter of guest N's emulated device. `quick_or_stress A B` gives B under `make stress`,
-# and else A.
+# reads a counter of guest N's emulated device. `quick_or_stress A B` gives B if $STRESS is set, as
+# for one suite of `make stress`, and else A.
 #
 # These are from peers.sh and roce_peers.sh, where the server runs on guest1:
 #
@@ -21,8 +21,8 @@
 #   perftest_each_operation lat|bw|"lat bw" OPTION...
 #   run_sample EXPECTED-TEXT PROGRAM
 #
-# $GID_IPV4 and $GID_IPV6 are indexes in the GID table. $ITERATIONS is 20, or 2000 under
-# `make stress`.
+# $GID_IPV4 and $GID_IPV6 are indexes in the GID table. $ITERATIONS is 20, or 2000 if $STRESS is
+# set.
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
@@ -120,7 +120,8 @@ case_perftest_through_rdma_cm() { perftest_each_operation "$(quick_or_stress lat
 case_perftest_with_paging() { perftest_each_operation "$(quick_or_stress bw "lat bw")" -x $GID_IPV4 --odp; }
 case_perftest_on_xrc() { perftest_each_operation "$(quick_or_stress bw "lat bw")" -x $GID_IPV4 -c XRC; }
 
-# run_ucx_perftest OPTION...: Debian's build starts MPI unless its input is a terminal.
+# run_ucx_perftest OPTION...: Debian's ucx_perftest starts MPI unless its input is a terminal, as
+# /dev/ptmx is.
 run_ucx_perftest() {
 	local command=(ucx_perftest -x rc_verbs -d ferry_0:1 -w 2 -n "$ITERATIONS" "$@")
 	start_server "$(listening_on "$UCX_PORT")" "${command[@]}" "</dev/ptmx"

@@ -47,7 +47,7 @@ use_router() {
 	if [ ! -e /tmp/has-router ]; then
 		make_router
 	fi
-	# A redirect would teach the guests to go around the router.
+	# An ICMP redirect would teach the guests to go around the router, so redirects are off.
 	ferry-rsh guest1 "ip netns exec router sh -c 'cd /proc/sys/net/ipv4; echo $ip_forward >ip_forward
 		echo 0 | tee conf/*/send_redirects'" </dev/null
 	on_both_guests "ip route replace $ROUTE_TO_OTHER_GUEST hoplimit $hop_limit"

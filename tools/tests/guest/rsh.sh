@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# Cases for ferry-rsh between two guests: a command runs with its caller's ids, and no more privilege.
+# Cases for ferry-rsh between two guests: a command runs with its caller's ids, and no more
+# privilege.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # ferry-rsh runs a command in another guest. The users' and groups' ids are arbitrary.

@@ -41,8 +41,8 @@ run_case() {
 }
 
 # Reads each case's process group as the case starts. Kills that group unless a second line, which
-# marks the case's end, follows within the timeout: $CASE_TIMEOUT seconds, or else 900, or 3000
-# under `make stress`.
+# marks the case's end, follows within the timeout: $CASE_TIMEOUT seconds, or else 900, or 3000 if
+# $STRESS is set.
 watchdog() {
 	local group seconds=${CASE_TIMEOUT:-$(quick_or_stress 900 3000)}
 	while read -r group; do
@@ -63,7 +63,8 @@ count_resources() {
 	read -r -d '' text </proc/vmstat
 	[[ $text =~ $pin_counts ]] || return 1
 	resources="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
-	# A case makes this file if it kills the emulated device.
+	# A case makes this file if it kills the emulated device, whose objects then cannot be
+	# counted.
 	if [ -e "$DEVICE_GONE" ]; then
 		return 0
 	fi
@@ -121,7 +122,8 @@ echo "1..$#"
 case_number=0
 for case_id; do
 	case_number=$((case_number + 1))
-	# bash would report the jobs that are killed, and kill a group that is already empty.
+	# Standard error is dropped. There bash would report each killed job, and `kill` would
+	# complain of a group that is already empty.
 	run_and_check_case "$case_id" 2>/dev/null
 	if [ "$status" != 0 ]; then
 		tail -n 40 $CASE_LOG | awk '{ print "# " $0 }'

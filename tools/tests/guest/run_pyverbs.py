@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""Runs rdma-core's tests in their directory, for pyverbs.sh.
+"""Runs rdma-core's tests, for pyverbs.sh.
+
+The working directory must be /usr/share/doc/rdma-core/tests, which has them.
 
 Each module of tests, or each argument, has a process of its own: with all in
 one, Python crashes as pyverbs is torn down. The KTAP on standard output has a
@@ -17,7 +19,8 @@ import unittest
 # seed no test of UD QPs skips.
 SEED = 8
 
-# The tests print to standard output, so that is taken from them.
+# What the tests print would get mixed into the KTAP. So the KTAP goes to a
+# copy of standard output, and standard output itself to /dev/null.
 KTAP_FD = os.dup(sys.stdout.fileno())
 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -8,7 +8,7 @@
 # test module that makes traffic from the kernel. `counter N NAME` reads a counter of guest N's
 # emulated device. `ferry run --fault help` describes the faults.
 
-# The values are arbitrary. err= is the status with which a WR completes.
+# The values are arbitrary. err= is the WR's vendor_err on EFA, and its ibv_wc_status on RoCE.
 SOAK_FAULTS=(
 	"admin-fail,op=create-qp" "admin-fail,op=reg-mr" "admin-fail,op=create-cq" "admin-fail"
 	"admin-delay,ms=200" "admin-repeat" "admin-drop" "admin-corrupt" "admin-wrong-id"

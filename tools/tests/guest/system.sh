@@ -42,7 +42,8 @@ case_cpus() {
 	/lib64/ld-linux-x86-64.so.2 --help | grep 'x86-64-v3 (supported'
 	# The clock rate must be plausible: from 500 MHz to 10 GHz.
 	awk '/^cpu MHz/ && ($4 < 500 || $4 > 10000) { exit 1 }' /proc/cpuinfo
-	# libfabric loads libpsm2, whose constructor depends on the instruction set and on the clock rate.
+	# libfabric loads libpsm2, whose constructor depends on the instruction set and on the clock
+	# rate.
 	fi_info -l | grep efa
 }
 

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # Prints "NAME MILLISECONDS" for programs between two guests, each with its usual number of
-# iterations. Only the client's time is taken. src/check.rs compares the times with and without --check.
+# iterations. Only the client's time is taken. tools/tests/src/check.rs compares the times with and
+# without --check.
 #
 # `ferry run --check` looks for mistakes in the use of verbs, which costs time. guest0 is the
 # client, and guest1, 192.0.2.2, the server.
@@ -27,7 +28,8 @@ timed() {
 	echo "$name $(((end_us - start_us) / 1000))" >&3
 }
 
-# time_client PORT PROGRAM OPTION...: the input is a terminal, without which ucx_perftest starts MPI.
+# time_client PORT PROGRAM OPTION...: the input is a terminal, without which ucx_perftest starts
+# MPI.
 time_client() {
 	local port=$1 program=$2
 	shift

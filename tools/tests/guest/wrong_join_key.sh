@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# The command of two runs that bridge.sh joins, but whose join keys differ. guest1 tries to run a
-# command in guest0, and prints the status and the message that it gets.
+# The command of two runs that tools/tests/bridge.sh joins, but whose join keys differ. guest1 tries
+# to run a command in guest0, and prints the status and the message that it gets.
 #
 # A run is one `ferry run`, and its join key is the secret by which it authenticates other runs.
 # ferry-rsh runs a command in another guest. $EXCHANGE is a host directory that both guests mount.

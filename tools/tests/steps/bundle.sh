@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/bundle.rs. prelude.sh runs before each step.
-# $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/bundle.rs. prelude.sh runs before
+# each step. $SCRATCH is the test's temporary directory.
 #
 # The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
 # Debian root file system in which Ferry keeps its compilers and QEMU.
@@ -44,7 +44,8 @@ demo_in_an_empty_root() {
 		ferry run --guests 2 --share . -- sh demo.sh
 }
 
-# The steps below run in the sandbox of nobody.sh, where `ferry` is the program of $BUNDLE.
+# The steps below run in the sandbox of tools/tests/nobody.sh, where `ferry` is the program of
+# $BUNDLE.
 
 EXAMPLES=${BUNDLE-}/share/doc/ferry/examples
 
@@ -112,7 +113,8 @@ run_and_count_packets() {
 	local status=0
 	ferry run "$@" -- true || status=$?
 	echo "packets: $(count_packets)"
-	# A connection to a closed port of the sandbox shows that an attempt would have been counted.
+	# A connection to a closed port of the sandbox shows that an attempt would have been
+	# counted.
 	if ! (: </dev/tcp/127.0.0.1/9) 2>/dev/null && [ "$(count_packets)" != 0 ]; then
 		echo "the count works"
 	fi

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""check_icrc.py PCAP: prints for each RoCE packet if its ICRC is right."""
+"""check_icrc.py PCAP: prints for each RoCE packet whether its ICRC is right."""
 import sys
 
 from scapy.all import raw, rdpcap

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """Checks the two reports of the test scripting/client_and_server.
 
-Python's parsers share no code with the writers of the reports.
+They are a.json and a.XML in the working directory. Python's parsers share
+no code with the writers of the reports.
 """
 import json
 from xml.etree import ElementTree

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/cluster.rs. prelude.sh runs before each step.
-# $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/cluster.rs. prelude.sh runs before
+# each step. $SCRATCH is the test's temporary directory.
 #
 # A cluster is the guests that `ferry up` leaves running, and `on N` runs a command in guest N.
 # Status 125 means that Ferry has refused or failed, and 255 that the guest went down.
@@ -18,13 +18,15 @@ down() { "$FERRY" down --name $CLUSTER; }
 
 enter_scratch() {
 	trap down EXIT
+	# `ferry on` sends its input to the guest, and would use up that of the test runner.
 	exec </dev/null
 	cd "$SCRATCH" || exit
 }
 
 nanoseconds() { date +%s%N; }
 
-# Prints the nanoseconds of the quickest of 20 commands, since other tests may take the host at times.
+# Prints the nanoseconds of the quickest of 20 commands, since other tests may keep the host busy at
+# times.
 best_command_time() {
 	local start
 	for _ in $(seq 20); do
@@ -116,7 +118,8 @@ down_and_idle() {
 # recording is incomplete. The last OPTION is --trace or --pcap.
 record_on_a_full_disk() {
 	local complaint='recording is incomplete: No space left on device'
-	# This must record more than a page, since the file's last page is already allocated.
+	# The file's last page is already allocated, so the traffic must add more than a page to the
+	# recording.
 	local traffic='ping -qfc 20 -s 1000 guest1; for _ in $(seq 60); do ibv_devinfo; done'
 	set -o pipefail
 	enter_scratch
@@ -126,7 +129,7 @@ record_on_a_full_disk() {
 
 	cat /dev/zero >"$SCRATCH/filler" || true
 	expect_status 125 on 0 -- sh -c "$traffic" 2>&1 | grep "$complaint"
-	# A command's own failure takes precedence.
+	# A command's own failure takes precedence over the status 125.
 	expect_status 3 on 1 -- sh -c 'exit 3'
 	expect_status 125 down 2>&1 | grep "$complaint"
 }

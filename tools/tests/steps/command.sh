@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/command.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/command.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest.
 #
 # $FERRY_RANK is the guest's number. ferry-rsh runs a command in another guest.
 
@@ -12,7 +12,8 @@ guest_shows_arguments_input_and_directory() {
 	pwd >&2
 }
 
-# Each line takes two writes. guest1 fails, with the arbitrary status 7.
+# Each line takes two writes, and must still reach the host in one piece. guest1 fails, with the
+# arbitrary status 7.
 guest_prints_lines_in_pieces() {
 	local device
 	device=$(ls /sys/class/infiniband)

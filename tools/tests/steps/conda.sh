@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/conda.rs. prelude.sh runs before each step.
+# The shell functions (steps) for the tests in tools/tests/src/conda.rs. prelude.sh runs before each
+# step.
 
 LIBRARIES=(rdma-core=65.0 libfabric=2.6.0 ucx=1.22.0)
 # The two MPIs cannot share an environment, so each has one in build/conda.
@@ -11,7 +12,8 @@ install_and_build() {
 	local mpi prefix contents
 	for mpi in "${MPIS[@]}"; do
 		prefix=$PWD/build/conda/${mpi%=*}
-		# An environment cannot be moved, so its path is a part of what it was made from.
+		# The file "made" records what an environment was made from. An environment cannot
+		# be moved, so a new path makes it anew too.
 		contents="$prefix ${LIBRARIES[*]} $mpi"
 		if [ "$(cat "$prefix/made" 2>/dev/null)" != "$contents" ]; then
 			rm -rf "$prefix"

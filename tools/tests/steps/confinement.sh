@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/confinement.rs. prelude.sh runs before each step.
-# A function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/confinement.rs. prelude.sh runs
+# before each step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary
+# directory.
 #
 # A share is a host directory that the guests mount (`--share`). The bundle is the self-contained
 # build of Ferry that `make bundle` makes.

@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 #
-# The init of a guest in a user's own QEMU, for src/install.rs. It must not end, or the kernel panics.
+# The init of a guest in a user's own QEMU, for tools/tests/src/install.rs. boot_in_a_custom_qemu in
+# tools/tests/steps/install.sh boots that guest. Init must not end, or the kernel panics.
 #
-# /mnt/ferry is the bundle's lib/ferry, and the two disks have its modules. /mnt/test is the test's
-# directory on the host.
+# /mnt/ferry is the bundle's lib/ferry, and /mnt/test is the test's directory on the host, in which
+# that step has put `verbs` and `device`. The bundle has the kernel's modules in two images, so
+# there are two disks: vda is modules.erofs, with Ferry's modules, and vdb is debian-modules.erofs,
+# with Debian's. An overlay joins them.
 #
 # The bundle is the self-contained build of Ferry that `make bundle` makes.
 LOG=/mnt/test/log
@@ -29,8 +32,8 @@ RB_POWER_OFF=0x4321fedc
 
 call_reboot() { python3 -c "import ctypes; ctypes.CDLL(None).reboot($1)"; }
 
-# The first boot ends with a hard reset under the driver, the second boot with an orderly reboot,
-# and the third powers off.
+# The first boot ends with a hard reset of the machine, which gives the driver no chance to stop the
+# device. The second boot ends with an orderly reboot, and the third powers off.
 use_efa_and_reboot() {
 	modprobe -a ib_uverbs ferry
 	# This is an arbitrary test of tools/tests/verbs, which shows that the device moves data.
@@ -55,7 +58,8 @@ wait_for_roce_port() {
 		sleep 0.1
 	done
 	echo o >/proc/sysrq-trigger
-	# No program can be loaded once the root file system's device is shut down.
+	# The power-off takes a moment, and init must not end meanwhile. It spins, because `sleep`
+	# could not be loaded once the root file system's device is shut down.
 	while :; do :; done
 }
 

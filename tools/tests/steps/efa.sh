@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/efa.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/efa.rs. prelude.sh runs before each
+# step. A function named guest_... runs in each guest.
 #
 # $FERRY_RANK is the guest's number.
 
@@ -32,8 +32,8 @@ guest_runs_32_ranks() {
 	if [ "$FERRY_RANK" != 0 ]; then
 		return
 	fi
-	# A rank that waits has to sleep. By yielding it would give up its guest's CPU, but not the
-	# host's. The sleep is 20 ms, and 4096 is the size in bytes of the program's largest
+	# An MPI rank that waits has to sleep. By yielding it would give up its guest's CPU, but not
+	# the host's. The sleep is 20 ms, and 4096 is the size in bytes of the program's largest
 	# message.
 	mpirun -n 32 --mca mpi_yield_when_idle 1 \
 		--mca threads_pthreads_yield_strategy nanosleep \

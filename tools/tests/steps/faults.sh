@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/faults.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/faults.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest.
 #
 # `ferry ctl fault` tells the emulated device to misbehave.
 
@@ -18,7 +18,8 @@ ferry_without_injection() {
 # guest_runs_cases_without_injection FILE:NAME...: prints the line in which each case complains.
 guest_runs_cases_without_injection() {
 	local test_case
-	# /usr/local/sbin comes before the real command's in $PATH.
+	# /usr/local/sbin comes before /usr/local/bin in $PATH, so this script hides the real
+	# command.
 	{
 		echo '#!/bin/bash'
 		as_script ferry_without_injection
@@ -28,6 +29,7 @@ guest_runs_cases_without_injection() {
 	# shellcheck source=../guest/lib.sh
 	. tools/tests/guest/lib.sh
 	for test_case; do
+		# The case before may have failed while the driver was unbound.
 		rebind
 		tools/tests/guest/run.sh "tools/tests/guest/$test_case" | grep 'was not injected'
 	done

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/hostile.rs. The modules' parameter "hole" selects
-# what the driver attempts: `enum Hole` in hostile/hostile.rs has the values. prelude.sh runs before
-# each step. A function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/hostile.rs. The modules' parameter
+# "hole" selects what the driver attempts: `enum Hole` in tools/tests/hostile/hostile.rs has the
+# values. prelude.sh runs before each step. A function named guest_... runs in each guest.
 
 # attempt_with_client HOLE: the holes 1 to 6 are aimed at a kernel client, hostile_client.ko.
 attempt_with_client() {
@@ -15,8 +15,8 @@ attempt_with_client() {
 	fi
 	rmmod hostile_client
 	rmmod rdma_hostile
-	# This calls any netdev notifier that the driver has left registered, as with a forgotten builder.
-	# The MTU is arbitrary, but must differ from the last one.
+	# This calls any netdev notifier that the driver has left registered, which hole 4 attempts
+	# by leaking a `Builder`. The MTU is arbitrary, but must differ from the last one.
 	ip link set eth0 mtu "150$hole"
 }
 
@@ -27,7 +27,8 @@ attempt_late_dma_unmap() {
 	insmod rdma_hostile.ko hole=7
 	perl -e "$register_mr"
 	device=$(realpath $driver/0000:*)
-	# The DMA API's checker would report the leak at this unbind, and a leak is allowed.
+	# The DMA API's checker would report the leak at this unbind, but safe code may leak. So the
+	# checker is told to report only a driver named "none".
 	echo none >/sys/kernel/debug/dma-api/driver_filter
 	basename "$device" >$driver/unbind
 	echo >/sys/kernel/debug/dma-api/driver_filter

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/hosts.rs. They change the host, and so run only
-# on a private one, which src/hosts/private.rs makes. They start in the checkout of the user
-# "tester". prelude.sh runs before each step.
+# The shell functions (steps) for the tests in tools/tests/src/hosts.rs. They change the host, and
+# so run only on a private host, a throwaway overlay of the real one, which
+# tools/tests/src/hosts/private.rs makes. They start in the checkout of the user "tester".
+# prelude.sh runs before each step.
 #
 # Setup is Ferry's download and build, on first use, of all that its guests need.
 
@@ -13,7 +14,7 @@ apt_install() {
 	"${apt[@]}" install "$@"
 }
 
-# Setup must install mmdebstrap and uidmap on a host that lacks them, or do without.
+# Removes mmdebstrap and uidmap, so that setup has to install them or do without.
 remove_setup_tools() {
 	dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' mmdebstrap uidmap 2>/dev/null |
 		sed -n 's/^installed //p' | xargs -r apt-get -qq -y remove

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/install.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/install.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary
+# directory.
 #
 # The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
 # Debian root file system in which Ferry keeps its compilers and QEMU. The cache is the directory in
@@ -108,8 +109,8 @@ serve_and_boot() {
 	local tag shares=()
 	local init='mount -t devtmpfs dev /dev; mount -t virtiofs mnt /mnt; . /mnt/test/init'
 	for tag in root mnt; do
-		# As the root user, virtiofsd insists on capabilities that it cannot have here. With
-		# no ids mapped it is nobody, 65534.
+		# As the root user, virtiofsd insists on capabilities that it cannot have here. So
+		# it runs in a user namespace with no ids mapped, where it is nobody, 65534.
 		unshare --user /usr/libexec/virtiofsd --sandbox none --log-level error \
 			--translate-uid map:0:65534:1 --translate-gid map:0:65534:1 \
 			--shared-dir /srv/$tag --socket-path /run/$tag &

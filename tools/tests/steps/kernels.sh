@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/kernels.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/kernels.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest.
 #
 # $FERRY_RANK is the guest's number. ferry-rsh runs a command in another guest.
 
@@ -19,7 +19,7 @@ guest_shows_cpu_and_peers_devices() {
 }
 
 # Prints each interface's state, and then the number of their link-local routes. The states are read
-# without starting a program, which would give the kernel more time.
+# without starting a program, which would give the kernel more time to bring the interfaces up.
 guest_shows_links_and_routes() {
 	local file state
 	for file in /sys/class/net/eth*/operstate; do

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/kvm.rs. The inner_ functions run in the guests of
-# the outer guest's own ferry. prelude.sh runs before each step. A function named guest_... runs in
-# each guest.
+# The shell functions (steps) for the tests in tools/tests/src/kvm.rs. The inner_ functions run in
+# the guests of the outer guest's own ferry. prelude.sh runs before each step. A function named
+# guest_... runs in the outer guest, in build/samples.
 #
 # The outer guest has an emulated CPU that offers KVM, and runs a second Ferry.
 
@@ -28,7 +28,8 @@ inner_reused_buffer() {
 	done
 }
 
-# inner_describe_and_call FUNCTION: prints the line by which src/kvm.rs knows that KVM is in use.
+# inner_describe_and_call FUNCTION: prints the line by which tools/tests/src/kvm.rs knows that KVM
+# is in use.
 inner_describe_and_call() {
 	echo "$(nproc) CPUs, $(dmesg | grep -o 'Hypervisor detected.*')"
 	"$@"

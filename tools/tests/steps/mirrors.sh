@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/mirrors.rs. prelude.sh runs before each step.
-# $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/mirrors.rs. prelude.sh runs before
+# each step. $SCRATCH is the test's temporary directory.
 #
 # The toolchain is the Debian root file system in which Ferry keeps its compilers and QEMU. The
 # cache is the directory in which Ferry keeps its downloads.
@@ -73,8 +73,8 @@ make_small_archives() {
 	make_archive "snapshots/$(locked_date)" 7.3
 }
 
-# run_hook ADDRESS MIRROR: runs in the toolchain. It calls scripts/choose-archive as mmdebstrap does,
-# and then prints the URL from which apt would take the kernel.
+# run_hook ADDRESS MIRROR: runs in the toolchain. It calls scripts/choose-archive as mmdebstrap
+# does, and then prints the URL from which apt would take the kernel.
 run_hook() {
 	local server=http://$1 mirror=$2 root
 	root=$(mktemp -d)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/packages.rs. prelude.sh runs before each step.
-# $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/packages.rs. prelude.sh runs before
+# each step. $SCRATCH is the test's temporary directory.
 #
 # `ferry exec` runs a command in the guests' root file system, without a guest.
 
@@ -24,7 +24,7 @@ make_registries() {
 	touch b-1.0.0/src/lib.rs user/src/lib.rs
 	tar -czf b.crate b-1.0.0
 	checksum=$(sha256sum b.crate | cut -d' ' -f1)
-	# The index has a crate whose name is one letter long in the directory "1".
+	# A registry's index keeps the crates with one-letter names in the directory "1".
 	mkdir 1
 	printf '{"name":"b","vers":"1.0.0","deps":[],"features":{},"cksum":"%s"}\n' "$checksum" >1/b
 }

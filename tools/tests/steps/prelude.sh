@@ -3,9 +3,9 @@
 #
 # Runs before each step of a test: a function of another file in this directory.
 #
-# src/support/shell.rs joins this file and the step's, and has bash call the function. On the host
-# a step starts in the checkout, and $SCRATCH names a temporary directory. A function whose name
-# starts with guest_ runs in each guest of a `ferry run`.
+# tools/tests/src/support/shell.rs joins this file and the step's, and has bash call the function.
+# On the host a step starts in the checkout, and $SCRATCH names a temporary directory. A function
+# whose name starts with guest_ runs in each guest of a `ferry run`.
 
 # The first command that fails ends the step, and is printed.
 set -eu -o errtrace

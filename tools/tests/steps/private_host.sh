@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) that src/hosts/private.rs calls. They make a copy of the host that a
-# test may change. prelude.sh runs before each step. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) that tools/tests/src/hosts/private.rs calls. They make a copy of the
+# host that a test may change. prelude.sh runs before each step. $SCRATCH is the test's temporary
+# directory.
 #
 # Setup is Ferry's download and build, on first use, of all that its guests need.
 
@@ -18,7 +19,8 @@ make_testers_home() {
 	local home=$SCRATCH/home/tester cargo_config=${CARGO_HOME:-$HOME/.cargo}/config.toml
 	copy_checkout "$home/ferry"
 	chmod 755 "$SCRATCH/home"
-	# Cargo must find its registry as it does on the real host. The tests have their own [build].
+	# Cargo must find its registry as it does on the real host. The table [build] is left out,
+	# since write_broken_cargo_configuration in hosts.sh adds one.
 	mkdir "$home/.cargo"
 	if [ -e "$cargo_config" ]; then
 		sed '/^\[build\]/,/^$/d' "$cargo_config" >"$home/.cargo/config.toml"
@@ -30,7 +32,8 @@ make_testers_home() {
 # Starts in the test's directory. Afterwards nothing that a setup writes reaches the real host.
 cover_the_host() {
 	local top
-	# resolv.conf and hosts may be mounts or links into /run, which the overlays would hide.
+	# resolv.conf and hosts may be mounts or links into /run, which the mounts below would hide.
+	# So they are copied now, and put back afterwards.
 	cp -L /etc/resolv.conf /etc/hosts .
 	for top in etc usr var; do
 		mkdir -p upper/$top work/$top

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/recipes.rs. prelude.sh runs before each step.
-# $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/recipes.rs. prelude.sh runs before
+# each step. $SCRATCH is the test's temporary directory.
 #
 # The action is the GitHub action in action.yml.
 
@@ -29,6 +29,8 @@ print_path_and_temporary_files() {
 run_ferry_from_the_path() { PATH=$(cat "$SCRATCH/path") ferry; }
 
 # Runs $SCRATCH/job as the root user of a container would, with an empty /usr/local and /tmp.
+# tools/tests/src/recipes.rs has written that script, and has made $SCRATCH/archive a symbolic link
+# to the archive that `make bundle` makes.
 run_job_and_count_its_test_cases() {
 	local sha256
 	mkdir "$SCRATCH"/{local,tmp,project}

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# Runs in a guest, and registers an MR on a device that no provider knows. It so writes the commands
-# of <rdma/ib_user_verbs.h> itself.
+# Runs in a guest for hostile.sh, and registers an MR. No libibverbs provider knows the hostile
+# driver's device, so this script writes the commands of <rdma/ib_user_verbs.h> itself.
 use constant { GET_CONTEXT => 0, ALLOC_PD => 3, REG_MR => 9 };
 use constant { O_RDWR => 2, ACCESS_LOCAL_WRITE => 1, MR_LENGTH => 64 };
 

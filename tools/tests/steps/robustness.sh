@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/robustness.rs. prelude.sh runs before each step.
-# A function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/robustness.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary
+# directory.
 #
 # The launcher is the `ferry run` process on the host.
 
@@ -20,7 +21,7 @@ guest_times_its_wait_for_input() {
 }
 
 guest_runs_out_of_memory() {
-	# A daemon holds the input open, and does not read it.
+	# A daemon holds the input open, and does not read it. The run must end all the same.
 	exec 3<&0
 	setsid sleep 900 <&3 &
 	# The launcher must not take the "DEBUG:" in this line for a kernel's "BUG:".
@@ -29,9 +30,9 @@ guest_runs_out_of_memory() {
 	tail /dev/zero
 }
 
-# The kernel's reserve is raised over what is free, and then no program allocates. To the OOM killer
-# that state is the same as an allocation that retries under GFP_NOFS, which cannot be caused at
-# will.
+# The kernel's reserve, min_free_kbytes, is raised over what is free, and then no program allocates.
+# To the OOM killer that state is the same as an allocation that retries under GFP_NOFS, which
+# cannot be caused at will.
 guest_raises_its_reserve_over_free_memory() {
 	local kilobytes memory_hog
 	# No memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
@@ -59,6 +60,7 @@ fake_kvm_and_run() {
 	printf 'processor\t: 0\nflags\t\t: vmx\n' >"$SCRATCH/cpuinfo"
 	mkdir "$SCRATCH/proc" "$SCRATCH/dev"
 	# A sandbox can mount a new /proc only while one is visible of which no part is covered.
+	# /proc/cpuinfo is about to be covered, so this keeps a whole /proc in sight.
 	mount --rbind /proc "$SCRATCH/proc"
 	mount --bind "$SCRATCH/cpuinfo" /proc/cpuinfo
 	mount -t tmpfs tmpfs "$SCRATCH/dev"
@@ -76,7 +78,8 @@ fake_kvm_and_run() {
 }
 
 run_with_broken_kvm() {
-	# As a namespace's root user, ferry would use the real root user's directory for its runs.
+	# The user keeps its id. As a namespace's root user, ferry would try to keep its runs in
+	# /tmp/ferry-0, which is the real root user's.
 	unshare --mount --map-current-user --keep-caps bash -ec "$(as_script fake_kvm_and_run)"
 }
 

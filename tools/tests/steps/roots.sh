@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/roots.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/roots.rs. prelude.sh runs before each
+# step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
 #
 # A root here is always a root file system for the guests, and never the superuser. `ferry exec`
 # runs a command in one, without a guest.
 
 # Runs in the guests' root, and lays a few of its files out in ./root as another distribution has
-# them. There is no ip, modprobe, env or bash, and the links are of the kinds that images have.
+# them. There is no ip, modprobe, env or bash, and the symbolic links are of the kinds that
+# container images have.
 lay_out_small_root() {
 	local lib=/usr/lib/x86_64-linux-gnu
 	mkdir -p root/usr/bin root/usr/lib64 root/etc/libibverbs.d
@@ -20,8 +21,9 @@ lay_out_small_root() {
 	echo 'hosts: files' >etc/nsswitch.conf
 	echo 'driver efa' >etc/libibverbs.d/efa.driver
 	cp /usr/bin/sh /usr/bin/sleep /usr/bin/ibv_devices usr/bin
-	# The libraries that the providers for EFA and for Ferry's RoCE device need. libibverbs
-	# keeps its link, which has its version.
+	# The libraries that the providers for EFA and for Ferry's RoCE device need. libibverbs is
+	# copied with its symbolic link, since Ferry reads rdma-core's version from the name of that
+	# link's target.
 	ldd $lib/libefa.so.1 /opt/ferry$lib/libferry.so.1 | grep -o '/.* (' | tr -d '(' | sort -u |
 		grep -v libibverbs | xargs cp -t usr/lib64 $lib/libefa.so.1
 	cp -P $lib/libibverbs.so.1* usr/lib64
@@ -97,7 +99,7 @@ count_files_on_host_and_in_guest() {
 	local count='find /usr/include /usr/share/man -type f -size +0 | wc -l' root
 	root=$(build/ferry path root-files)
 	build/ferry exec -- sh -c "$count"
-	# The count is over 4000, so virtiofsd cannot keep each file open.
+	# There are over 4000 files, so with this limit virtiofsd cannot keep them all open.
 	ulimit -n 3000
 	unshare --map-current-user --keep-caps --mount bash -ec "$(as_script mount_and_run)" bash "$root" "$count"
 }
@@ -127,7 +129,8 @@ guest_uses_its_suite() {
 # make_debian_archive SUITE: a root with nothing but rdma-core and what that needs.
 make_debian_archive() {
 	local suite=$1 apt_options
-	# mmdebstrap gets the host's settings for the network, or an empty comment if there are none.
+	# mmdebstrap gets the host's settings for the network, or an empty comment if there are
+	# none.
 	apt_options=$(apt-config dump | grep -E '^Acquire::(Check-|Retries|https?::)' || echo //)
 	mmdebstrap --quiet --variant=essential --include=ibverbs-providers,ibverbs-utils \
 		--keyring="$(build/ferry path toolchain)/usr/share/keyrings/debian-archive-keyring.gpg" \

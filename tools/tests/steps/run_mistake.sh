@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 #
-# run_mistake.sh VARIANTS: runs in a guest the variant of verbs/mistakes.c that the round's seed
-# picks. There are hundreds of rounds, so this is for sh, which starts sooner than bash.
+# run_mistake.sh VARIANTS: runs in a guest the variant of tools/tests/verbs/mistakes.c that the
+# round's seed picks. There are hundreds of rounds, so this is for sh, which starts sooner than
+# bash.
 #
 # A variant is a short program that makes one mistake in using verbs, or none. A round is one
 # execution of the command under `ferry run --check --repeat`, and a finding is a mistake that

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/scripting.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/scripting.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary
+# directory.
 #
 # $FERRY_RANK is the guest's number. ferry-barrier waits until all guests have called it, ferry-wait
 # starts a command once a server listens on a port, and ferry-rsh runs a command in another guest.
@@ -26,14 +27,14 @@ guest_uses_shares_variables_and_barriers() {
 		fi
 		ferry-barrier
 	done
-	# src/scripting.rs has passed --env B and --seed 5.
+	# tools/tests/src/scripting.rs has passed --env B and --seed 5.
 	[ "$(ferry-rsh "guest$((1 - FERRY_RANK))" 'echo $B $FERRY_SEED')" = "passed 5" ]
 	# This needs Ferry's provider, although the test's shares hide /opt and /usr/local.
 	ibv_devinfo >/dev/null
 	ferry-barrier
 
 	printf "no newline"
-	# guest0 ends without reaching this barrier.
+	# guest0 ends without reaching this barrier, so the barrier must fail.
 	if [ "$FERRY_RANK" = 1 ]; then
 		ferry-barrier
 	fi
@@ -72,7 +73,8 @@ check_reports() {
 	env -C "$SCRATCH" "$FERRY" exec -- python3 check_reports.py
 }
 
-# guest_allocates_pds SOURCE: the argument is the text of allocate_pds.c. Odd seeds fail.
+# guest_allocates_pds SOURCE: the argument is the text of allocate_pds.c. The step fails in the
+# rounds whose seed is odd.
 guest_allocates_pds() {
 	local source=$1
 	if [ ! -e /tmp/allocate_pds ]; then
@@ -106,7 +108,7 @@ fi_pingpong_on() {
 # ucx_perftest_on PROGRAM DEVICE_PREFIX TRANSPORT NIC
 ucx_perftest_on() {
 	local program=$1 prefix=$2 transport=$3 nic=$4
-	# Debian's build starts MPI unless its input is a terminal.
+	# Debian's ucx_perftest starts MPI unless its input is a terminal, as /dev/ptmx is.
 	UCX_NET_DEVICES=${prefix}_$nic:1 UCX_TLS=$transport serve_or_connect 13337 \
 		sh -c 'exec "$0" "$@" -t tag_lat -s 65536 -n 20 -w 0 </dev/ptmx' "$program"
 }

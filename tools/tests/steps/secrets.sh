@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/secrets.rs. Nothing here connects to the proxy,
-# the mirror or the registry. prelude.sh runs before each step. $SCRATCH is the test's temporary
-# directory.
+# The shell functions (steps) for the tests in tools/tests/src/secrets.rs. Nothing here connects to
+# the proxy, the mirror or the registry. prelude.sh runs before each step. $SCRATCH is the test's
+# temporary directory.
 #
 # The toolchain is the Debian root file system in which Ferry keeps its compilers and QEMU.
 
@@ -17,7 +17,8 @@ in_toolchain() {
 
 look_for_the_password() {
 	local password name root
-	# The password must not be in this file, whose text is on a command line itself.
+	# The password is random, since a fixed one would be in this file, whose text is itself on a
+	# command line.
 	password=$(mktemp -u XXXXXXXXXXXX)
 	echo "$password" >"$SCRATCH/password"
 	export http_proxy=http://me:$password@127.0.0.1:9

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/shares.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+# The shell functions (steps) for the tests in tools/tests/src/shares.rs. prelude.sh runs before
+# each step. A function named guest_... runs in each guest. $SCRATCH is the test's temporary
+# directory.
 #
 # A share is a host directory that the guests mount (`--share`).
 
-# guest_leaves_a_file_mapped CODE: the argument is the text of store_and_sleep.py.
+# guest_leaves_a_file_mapped CODE: the argument is the text of store_and_sleep.py, which makes
+# /tmp/stored once it has written to its mapping.
 guest_leaves_a_file_mapped() {
 	local code=$1
 	python3 -Sc "$code" &

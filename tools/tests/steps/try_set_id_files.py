@@ -2,6 +2,7 @@
 """Runs in a guest, in a directory that the host shares with it.
 
 The host must refuse to make set-id files and device nodes there.
+tools/tests/ordinary_user.sh runs this, and has made the file `program`.
 """
 import os
 import stat

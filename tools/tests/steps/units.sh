@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/units.rs. prelude.sh runs before each step. A
-# function named guest_... runs in each guest.
+# The shell functions (steps) for the tests in tools/tests/src/units.rs. prelude.sh runs before each
+# step. A function named guest_... runs in each guest.
 
 # cargo_test FILTER...: runs the unit tests of all packages in tools.
 cargo_test() {

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The shell functions (steps) for the tests in src/hosts/unsuitable.rs. They run in a sandbox,
-# beside a checkout named "ferry". prelude.sh runs before each step.
+# The shell functions (steps) for the tests in tools/tests/src/hosts/unsuitable.rs. They run in a
+# sandbox, beside a checkout named "ferry". prelude.sh runs before each step.
 
 # An x86-64 kernel cannot be made to report arm64, so this replaces uname.
 pretend_to_be_arm64() {

@@ -39,7 +39,10 @@ TOOL(steady_traffic)
 	CHECK(round > 0);
 }
 
-/* Leaves behind an SRQ, an on-demand MR with pages, an XRCD, an MW and a multicast attachment. */
+/*
+ * Creates an SRQ, an on-demand MR with pages, an XRCD, an MW and a multicast attachment, which the
+ * driver has to destroy when the process is killed.
+ */
 static void create_roce_only_objects(void)
 {
 	struct endpoint *ep = OPEN_ENDPOINT(.ud = true, .srq = true, .on_demand = true);
@@ -73,9 +76,9 @@ TOOL(leave_work_behind)
 }
 
 /*
- * Runs traffic until the script removes the device. The program must then get a fatal event, and
- * its verbs must fail. Prints "ready" once before the removal and once after it, and exits at
- * SIGTERM.
+ * Runs traffic until remove_under_load in tools/tests/guest/lib.sh removes the device or makes it
+ * fail. The program must then get a fatal event, and its verbs must fail. Prints "ready" once
+ * before the removal and once after it, and exits at SIGTERM.
  */
 TOOL(traffic_until_fatal)
 {
@@ -164,8 +167,8 @@ static void destroy_busy_queues(int thread)
 			EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
 			POST_WR(ep, IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE_BUFFER(ep));
 			/*
-			 * On RC, one delayed WR would hold back all later ones and their events, so
-			 * the first few WRs are awaited.
+			 * On RC, one WR that the test's fault delays would hold back all later ones
+			 * and their events, so the first few WRs are awaited.
 			 */
 			if (device_kind == ROCE && i < num_awaited_on_rc)
 				EXPECT_WC(ep, IBV_WC_SUCCESS);
@@ -229,7 +232,7 @@ static void send_batch_of_numbers(uint32_t first_number)
 
 /*
  * The queues go on working when their running counts of posted WQEs wrap. EFA's doorbells have
- * counts of only 16 bits.
+ * counts of only 16 bits, so the test posts more than 2^16 WRs to each queue.
  */
 TEST(counters_wrap)
 {
@@ -254,7 +257,7 @@ static bool can_create_and_use_objects(void)
 		return false;
 	if (post_wr(ep, WR(IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep))) != 0)
 		return false;
-	/* A dead device never completes the WR, so the wait is only 0.3 s. */
+	/* A dead device never completes the WR, so the wait is kept short: 0.3 s. */
 	if (!poll_cq_within(ep, &wc, 0.3))
 		return false;
 	return wc.status == IBV_WC_SUCCESS;
@@ -262,7 +265,7 @@ static bool can_create_and_use_objects(void)
 
 /*
  * Creates objects and uses them once, on a device that may be dead or give corrupt answers. Exits
- * with 0 if everything worked, and with 3 if something was refused.
+ * with 0 if everything worked, and with 3 if a verb failed, or the WR failed or was late.
  */
 TOOL(try_once)
 {
