@@ -95,15 +95,22 @@ fn wrong_options() {
         ("--check --doorbell poll", "cannot go with --doorbell poll"),
         ("--suppress /dev/null", "--check"),
         ("--check --suppress /no/such/file", "No such file"),
-        // The error must name the first line of `scripts/kernel-series` that is not a comment,
-        // since that line is no suppression.
-        ("--check --suppress scripts/kernel-series", "line 3: "),
     ] {
         ferry(&format!("run {options} -- true"))
             .outcome()
             .expect_status(exit::USAGE)
             .expect_stderr(complaint);
     }
+
+    let dir = scratch();
+    let bad_file = dir.path().join("suppressions");
+    fs::write(&bad_file, "# A comment.\n\nnonsense\n").expect("cannot write a file");
+    ferry("run --check --suppress")
+        .arg(bad_file)
+        .args(["--", "true"])
+        .outcome()
+        .expect_status(exit::USAGE)
+        .expect_stderr("line 3: ");
 }
 
 /// A run that hangs after a mistake still reports the finding, at its timeout.

@@ -96,11 +96,12 @@ fn first_booting_qemu(run: &mut Child) -> ProcessId {
     }
 }
 
-/// A QEMU that dies during the boot is replaced by one with the same CPU, NIC and network.
+/// A QEMU that dies during the boot is replaced by one with the same CPU, NIC and network. Under
+/// KVM such a death would cause a fall back on emulated CPUs instead, so the test asks for those.
 fn guest_that_dies_is_booted_again() {
     let mut run = STEPS
         .in_guests(
-            "--guests 2 --cpus 1 --cpu Nehalem",
+            "--accel tcg --guests 2 --cpus 1 --cpu Nehalem",
             "guest_shows_cpu_and_peers_devices",
         )
         .stdout(Stdio::piped())

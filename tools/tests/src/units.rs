@@ -28,12 +28,13 @@ struct UnitTests {
 
 impl UnitTests {
     /// Records the selected tests. If results are missing, or the program has failed although no
-    /// test has, a test named `run` fails. All names get `prefix` before them.
+    /// selected test has, a test named `run` fails. All names get `prefix` before them.
     fn record(self, results: &mut Results, filter: &Filter, prefix: &str, outcome: &Outcome) {
-        let has_failure = self.verdicts.iter().any(|(_, verdict)| verdict.is_err());
+        let mut has_failure = false;
         for (name, verdict) in self.verdicts {
             let name = format!("{prefix}{name}");
             if filter.selects(&name) {
+                has_failure |= verdict.is_err();
                 results.record(&name, verdict);
             }
         }

@@ -113,7 +113,8 @@ use_escaping_archive() {
 	"$FERRY" exec -- python3 make_escaping_archive.py "$SCRATCH"
 
 	"$FERRY" exec --root root.tar -- true || echo "status $?"
-	find "$SCRATCH" "$cache" -maxdepth 2 -name escaped
+	# Other tests may remove their entries of the cache during the search.
+	find "$SCRATCH" "$cache" -ignore_readdir_race -maxdepth 2 -name escaped
 	cat kept
 }
 

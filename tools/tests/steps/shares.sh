@@ -24,5 +24,6 @@ mount_and_copy() {
 }
 
 copy_to_a_small_disk() {
-	unshare --map-root-user --mount bash -ec "$(as_script mount_and_copy)"
+	# The user keeps their id. As user 0, ferry would take the real superuser's directory in /tmp.
+	unshare --map-current-user --keep-caps --mount bash -ec "$(as_script mount_and_copy)"
 }
