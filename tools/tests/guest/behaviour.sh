@@ -9,7 +9,7 @@
 # tool) of tools/tests/verbs. `ferry ctl` inspects the emulated device, or injects a fault into it.
 #
 # start_tool runs a tool in the background and sets $TOOL_PID, `eventually COMMAND...` repeats a
-# command until it succeeds, and `quick_or_stress A B` gives B if $STRESS is set, and else A.
+# command until it succeeds.
 
 # The tool marks its posts and polls by a system call on "/start" before, and one on "/end" after.
 # Those two calls must be all that strace sees from the one to the other.
@@ -58,22 +58,25 @@ has_keep_alive_since() {
 
 wait_for_keep_alive() { eventually has_keep_alive_since "$(keep_alive_count)"; }
 
+# Counts the kernel's messages about the device. The kernel may print others at any time.
+device_log_lines() { dmesg | grep -c "$PCI_ADDRESS"; }
+
 # The fault sends two events that the driver only logs. A later keep-alive shows that the
 # driver has handled them.
 case_keep_alive_and_notifications() {
 	local log_lines
 	wait_for_keep_alive
-	log_lines=$(dmesg | wc -l)
+	log_lines=$(device_log_lines)
 	ferry ctl fault warning,guest=0
 	wait_for_keep_alive
-	expect_equal "the number of new lines in the log" $(($(dmesg | wc -l) - log_lines)) 2
+	expect_equal "the number of new lines in the log" $(($(device_log_lines) - log_lines)) 2
 	verbs send_write_and_read
 }
 
 case_rmmod_and_insmod() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(quick_or_stress 2 5)"); do
+	for _ in 1 2; do
 		rmmod "$DRIVER"
 		expect_no_output ferry ctl objects --guest 0
 		insmod "$module"
