@@ -34,6 +34,7 @@ pub(crate) struct Row {
     #[serde(serialize_with = "serialize_median")]
     pub(crate) ratio: Figure,
     pub(crate) target: Target,
+    /// `None` if the row has no target.
     pub(crate) verdict: Option<Verdict>,
     /// Whether the verdict is [`Verdict::Met`], for a script that needs only that.
     met: Option<bool>,

@@ -84,7 +84,7 @@ pub(crate) struct DmaRange {
     pub(crate) length: usize,
 }
 
-/// A range of DMA addresses, and the host memory behind it.
+/// A range of DMA addresses, and this process's mapping of the guest memory behind it.
 #[derive(Clone)]
 struct Mapping {
     /// The first DMA address.
@@ -221,7 +221,7 @@ impl GuestMemory {
         }
     }
 
-    /// Returns the host memory of the `length` bytes at `address`. The slice is shorter than
+    /// Returns this process's mapping of the `length` bytes at `address`. The slice is shorter than
     /// `length` if the mapping ends first.
     fn slice(
         &self,

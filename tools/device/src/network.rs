@@ -223,8 +223,7 @@ impl Network {
     }
 
     /// Backs the [shareable](Region::shareable_size) start of a BAR with `memory`, which the guest
-    /// writes without a call of [`Self::write`]. The call must come before the guest's first
-    /// access.
+    /// writes without a call of [`Self::write`]. Call `share_bar` before the guest's first access.
     pub fn share_bar(&self, nic: usize, region: Region, memory: Arc<MmapRegion>) {
         self.lock(nic).share_bar(region, memory);
     }

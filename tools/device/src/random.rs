@@ -12,7 +12,9 @@ use fastrand::Rng;
 pub(crate) struct Seed(pub(crate) u64);
 
 impl Seed {
-    /// Derives the child seed with the number `label`.
+    /// Derives the child seed with the number `label`, which the caller picks. Equal labels give
+    /// equal streams, so the children of one seed need different labels. Those for a NIC's seed are
+    /// the constants `*_BRANCH`, in several modules of this crate.
     pub(crate) fn branch(self, label: u64) -> Self {
         let mixed = self.stream().u64(..) ^ label;
         Self(Rng::with_seed(mixed).u64(..))

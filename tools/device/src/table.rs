@@ -15,6 +15,7 @@ pub(crate) struct SlotId {
 }
 
 struct Slot<T> {
+    /// `None` while the index is free.
     object: Option<T>,
     generation: u32,
 }

@@ -40,7 +40,8 @@ macro_rules! failure {
 pub struct NicName {
     /// The guest's number.
     pub guest: usize,
-    /// The NIC's number within its guest, or `None` if the guest has only one NIC.
+    /// The NIC's number within its guest, or `None` if the guest has only one NIC or the NIC is not
+    /// known.
     pub unit: Option<usize>,
 }
 

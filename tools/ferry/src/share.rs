@@ -108,8 +108,8 @@ impl Export {
         // leaves nothing to lose when a guest is killed.
         virtiofsd.args(["--cache=never", "--allow-mmap"]);
         // Every user of the guest acts as `identity`, and every file appears to belong to uid 0.
-        // Each option has the form `squash-SIDE:FIRST:TARGET:COUNT`, and maps COUNT ids of that
-        // side, from FIRST on, to the one id TARGET of the other side.
+        // Each option has the form `squash-SIDE:FIRST:TARGET:COUNT`, and maps COUNT ids of SIDE
+        // (guest or host), from FIRST on, to the one id TARGET of the other side.
         let all_ids = u32::MAX;
         virtiofsd.arg(format!("--translate-uid=squash-guest:0:{uid}:{all_ids}"));
         virtiofsd.arg(format!("--translate-gid=squash-guest:0:{gid}:{all_ids}"));

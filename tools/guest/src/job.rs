@@ -118,6 +118,7 @@ pub(crate) struct Job {
     input: Option<mpsc::Sender<Vec<u8>>>,
     /// The master side of the command's pseudo-terminal, if it has one.
     pty: Option<File>,
+    /// `None` if the command has not been started.
     process_group: Option<Pid>,
     /// Set when the command has exited or the job has been dropped.
     is_finished: Arc<AtomicBool>,

@@ -11,14 +11,16 @@ use std::{fs, path::Path};
 use walkdir::WalkDir;
 
 /// Where `mounts::switch_root` bind-mounts the provider's files from the initramfs. Below this
-/// directory, they have Debian's paths.
+/// directory, they have Debian's paths. The mount stays after `install`, so a command of
+/// `ferry exec` finds the files here both in a guest and on the host (`tools/setup/src/exec.rs`).
 pub(crate) const MOUNT_POINT: &str = "/opt/ferry";
 /// A second mount of the same files, to which the symbolic links of `install` point, since a host
 /// directory that `--share` mounts may hide `/opt`.
 const LINK_TARGET_DIR: &str = "/run/ferry/provider";
 
-/// Links each of the provider's files to its path on Debian, and also into `dirs`, where the
-/// libibverbs of another distribution looks.
+/// Makes a symbolic link to each of the provider's files, at the path that the file has on Debian.
+/// Files for Debian's two libibverbs directories also get a link in `dirs`, where the libibverbs of
+/// another distribution looks.
 pub(crate) fn install(dirs: &LibibverbsDirs) -> Result<()> {
     fs::create_dir_all(LINK_TARGET_DIR)?;
     mount_bind_recursive(MOUNT_POINT, LINK_TARGET_DIR)?;

@@ -40,6 +40,7 @@ pub(crate) enum ResourceType {
 pub(crate) struct Pd {
     verbs: UnsafeCell<c::ibv_pd>,
     use_count: UseCount,
+    /// `None` for a plain PD.
     parent_domain: Option<ParentDomain>,
 }
 

@@ -43,6 +43,7 @@ struct Batch {
     /// How many findings to acknowledge to the model afterwards. The number includes the suspicions
     /// that have proved false, since the model takes acknowledgements only in order.
     unacknowledged: usize,
+    /// Set if `ferry run` has asked for all findings, which are to be sent here.
     reply: Option<mpsc::Sender<Vec<Finding>>>,
 }
 

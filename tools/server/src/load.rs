@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Watches whether the host has a core for every runnable thread. The device busy-polls for long
-//! only while the host has enough cores.
+//! Watches whether the host has a core for every runnable thread. The device server busy-polls for
+//! long only while the host has enough cores.
 
 use procfs::{FromRead, LoadAverage};
 use std::{

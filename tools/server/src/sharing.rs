@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Warns of a QEMU whose RAM the device cannot reach.
+//! Warns of a QEMU whose RAM the device server cannot reach.
 //!
-//! The device does DMA by mapping the file that backs the guest's RAM. A user who starts QEMU by
+//! The server does DMA by mapping the file that backs the guest's RAM. A user who starts QEMU by
 //! hand may give it RAM without a file, or a file without `share=on`. The driver would then only
 //! time out, so the server looks for both mistakes.
 

@@ -102,6 +102,7 @@ pub(crate) struct Sandbox {
     cache: OsString,
     /// The host's directory that becomes `/`.
     root: OsString,
+    /// Set if the command is to change the root file system itself.
     image_edit: Option<ImageEdit>,
     mounts: Vec<Mount>,
     injected_files: Vec<InjectedFile>,

@@ -19,7 +19,7 @@
 
 /* RDMA reads and writes go to the data of the last slot. */
 #define REMOTE_SLOT (NUM_SLOTS - 1)
-/* Atomic operations work on the first word of this slot, and fetch its old value into slot 0. */
+/* Atomics work on the first 64-bit word of this slot, and fetch its old value into slot 0. */
 #define ATOMIC_SLOT 1
 /* The max_send_wr and max_recv_wr of both QPs. */
 #define QUEUE_DEPTH 4

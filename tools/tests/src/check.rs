@@ -77,6 +77,7 @@ fn kinds_and_suppressions() {
         .expect_stderr("seed 1 failed with status 123")
         .expect_stderr("has left out 1 of 2 findings");
     let junit = read(junit);
+    // The report numbers its findings from 1.
     assert!(
         junit.contains(r#"<testcase name="buffer-changed 1" classname="ferry.check">"#),
         "{junit}"

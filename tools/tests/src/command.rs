@@ -147,14 +147,15 @@ fn trace() {
     let trace_file = NamedTempFile::new().expect("cannot make a file");
     let options = format!("--share . --trace {}", trace_file.path().display());
     // This test of `tools/tests/verbs/efa_errors.c` writes 8 bytes with the rkey of another PD,
-    // which is EFA's error 7. The rkey 0x100000 is that of the device's first MR: index 0,
-    // generation 1.
+    // which is EFA's error 7. The rkey 0x100000 is that of the device's first MR: its index, 0, is
+    // in bits 19:0, and bits 23:20 count the uses of that index from 1.
     in_guests(&options, "build/tests/verbs err_7_bad_rkey").expect_status(0);
     let trace = read(&trace_file);
     for text in [
         "admin CreateQp {",
         "Write of 8 bytes",
         "vendor_err 7: rkey 0x100000 belongs to another PD",
+        // After the error, the test sends a message. 0 is libefa's request ID for the receive.
         "receive 0 completed",
     ] {
         assert!(trace.contains(text), "no {text:?} in:\n{trace}");
@@ -190,6 +191,7 @@ fn signals() {
     // 130 is 128 plus SIGINT's number. A killed process has no exit status.
     for (signal, expected_status) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
         let mut run = start_waiting_run();
+        // The "device" below is the device server, the process that emulates the NICs.
         let descendants = ProcessId::of(&run).descendants();
         assert!(
             descendants.len() >= 2,
@@ -229,6 +231,7 @@ fn two_runs_and_ctl_from_the_host() {
     };
 
     let [first, second] = &runs;
+    // `warning` is a harmless fault: the device only reports events to its driver.
     ctl(first, "fault warning").expect_status(0);
     // The fault's name here, and the counter's name below, are misspelled on purpose.
     ctl(first, "fault warming")
@@ -242,7 +245,8 @@ fn two_runs_and_ctl_from_the_host() {
         .expect_exact_stdout("guest0 tx_bytes 0\n");
     ctl(second, "objects")
         .expect_status(0)
-        // An idle device has the event queue that the driver's probe has created.
+        // An idle device has the event queues that the driver's probe has created. The first uses
+        // MSI-X vector 1, since vector 0 is the admin queue's.
         .expect_stdout("guest0 eq 0x0 vector=1\n");
     for mut run in runs {
         finish_input(&mut run, "\n");

@@ -22,7 +22,7 @@ const STEPS: Steps = Steps("conda.sh");
 const VERBS_PROGRAM: &str = "build/conda/openmpi/bin/verbs";
 /// libfabric pins tens of megabytes for each process, so these guests get more memory.
 const TWO_GUESTS: &str = "--guests 2 --memory 2G";
-/// These settings add the features of other generations that the default one lacks.
+/// These settings add the features of other generations of EFA that the default one lacks.
 const ALL_FEATURES: &str = "--set in-order-128=on --set wide-ids=on";
 
 /// The tests of the verbs that Debian's rdma-core lacks.

@@ -155,7 +155,7 @@ pub(crate) fn stress(plan: &mut Plan) {
         )
         .group(&format!("stress/efa/kernel_verbs/{profile}"))
         .files(&["guest/kernel_verbs.sh"]);
-        // The oldest generation has no RDMA reads and writes.
+        // The oldest generation of EFA has no RDMA reads and writes.
         if profile == "efa0" {
             kernel_verbs = kernel_verbs.only(|case| case == "ud" || case == "drain");
         }

@@ -74,6 +74,7 @@ fn package() {
 /// sight.
 fn sets_up_without_a_checkout() {
     run_with_bundle("use_installed_ferry")
+        // The step has jq print 6 * 7.
         .expect_stdout("jq says 42")
         .expect_stdout("/hello/build/hello.ko\n")
         .expect_stdout("minimal_0/1 state ACTIVE");

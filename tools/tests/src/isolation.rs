@@ -204,7 +204,7 @@ pub(crate) fn plan(plan: &mut Plan) {
 
 /// Adds this file's tests of `make test-debug`.
 pub(crate) fn debug(plan: &mut Plan) {
-    // The device stalls for an arbitrary 7 seconds.
+    // The device server is stopped for an arbitrary 7 seconds.
     plan.test("faults/stall", || stall("", 7));
 }
 
@@ -229,7 +229,7 @@ pub(crate) fn stress(plan: &mut Plan) {
             compare_on_each_command(fault)
         });
     }
-    // The last argument of `stall` is the seconds for which the device stalls.
+    // The last argument of `stall` is the seconds for which the device server is stopped.
     plan.test("stress/stall/efa", || stall("", 30));
     plan.test("stress/stall/efa_trapped", || stall("--doorbell trap", 30));
     plan.test("stress/stall/roce", || stall("--device roce", 30));

@@ -153,7 +153,7 @@ fn forky_on_efa(profile: &str) {
     // The number is a loose lower bound, which shows that the prefix still matches.
     assert!(efa_tests.len() > 20, "{efa_tests:#?}");
     for (name, &status) in &efa_tests {
-        // The oldest generation has no RDMA reads and writes.
+        // The oldest generation of EFA has no RDMA reads and writes.
         let is_supported = profile != "efa0" || !name.contains("_srd_rdma_");
         assert_eq!(
             status == Status::Passed,

@@ -123,6 +123,7 @@ fn debian_suite(suite: &str) {
         .in_guests(&options, "guest_uses_its_suite")
         .arg(suite)
         .succeed()
+        // The step runs a sample, which sends 2000 messages.
         .expect_stdout("verified 2000 messages")
         // Python's unittest prints this line if rdma-core's tests have passed.
         .expect_stderr("\nOK\n");

@@ -3,13 +3,16 @@
  * Tests of each way in which a WR fails on EFA's SRD transport, and of the verbs that EFA refuses.
  * They run under Ferry's driver and, except for peer_is_reset and misuse_kernel_keys_on_efa, under
  * the kernel's own efa driver. A test named err_N_* causes the vendor_err N, which efa.h names. The
- * tools peer_*() cause 8 and 13, and efa_hardware.c has the test for 18.
+ * tools peer_*() cause 8 and 13, and efa_hardware.c has the test for 18. The file also tests
+ * injected faults, whether a send overtakes a write (count_overtaking), and the limit on MRs' pages
+ * (reach_page_budget).
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
  * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which this file
  * or a script in tools/tests/guest starts in a guest. post_recv() takes an offset in the buffer,
  * which is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary
- * seed for the data. inject() and `ferry ctl fault` make the device misbehave.
+ * seed for the data. inject() and `ferry ctl fault` make the device misbehave. ferry-rsh runs a
+ * command in another guest.
  */
 
 #include "efa.h"
@@ -145,6 +148,7 @@ TOOL(misuse_kernel_keys_on_efa)
 	uint64_t canary = strtoull(argument(2), NULL, 0);
 	struct endpoint *ep = OPEN_ENDPOINT();
 
+	/* This WQE uses no key. It checks that the device refuses a reserved control bit. */
 	EQUAL(run_raw_wqe(ep, WQE_RESERVED_BIT, 0), EFA_ERR_MALFORMED_WQE);
 	EQUAL(run_raw_wqe(ep, WQE_OPCODE_FAST_REG, ep->mr->lkey), EFA_ERR_BAD_LKEY);
 	EQUAL(run_raw_wqe(ep, WQE_OPCODE_INVALIDATE, ep->mr->lkey), EFA_ERR_BAD_LKEY);
@@ -252,7 +256,10 @@ TEST(err_14_until_the_peer_makes_an_ah)
 	CHECK(transfer_and_verify(requester, responder, 1));
 }
 
-/* The link is down from before the first send, which must time out within seconds. */
+/*
+ * The link is down from before the first send, which must time out within seconds. The endpoint
+ * sends to itself: link-down stops even the traffic within one device.
+ */
 TEST(err_15_never_answered)
 {
 	double start = seconds();
@@ -449,7 +456,10 @@ TEST(injected_request_faults)
 	post_recv(responder, 0, 8);
 	EXPECT_VENDOR_ERR(requester, EFA_ERR_RNR, IBV_WR_SEND);
 
-	/* The next send WR is delayed by 0.3 s. The check allows for some inaccuracy. */
+	/*
+	 * The next send WR is delayed by 0.3 s, and takes the receive that the refused send has
+	 * left. The check allows for some inaccuracy.
+	 */
 	inject("delay,ms=300");
 	start = seconds();
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_SEND);
@@ -496,7 +506,10 @@ TEST(no_verbs_of_roce)
 	CHECK(ibv_rereg_mr(ep->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
 	EQUAL(errno, EOPNOTSUPP);
 
-	/* create_qp() takes the QP's type from the options, so it then asks for an XRC QP. */
+	/*
+	 * create_qp() takes the QP's type from the options, so it then asks for an XRC QP. no_rdma
+	 * and depth make the rest of the request valid, so that only the type can be refused.
+	 */
 	ep->options = (struct endpoint_options){ .xrc = true, .no_rdma = true, .depth = 1 };
 	EQUAL(ERRNO(create_qp(ep)), EOPNOTSUPP);
 }

@@ -42,7 +42,10 @@ static enum ibv_qp_type qp_type_for(const struct endpoint_options *options)
 	return device_kind == EFA ? IBV_QPT_DRIVER : IBV_QPT_RC;
 }
 
-/* Returns every operation that the QP's transport and the device have. */
+/*
+ * Returns the operations that the QP may post by ibv_wr_*(): sends on UD or with no_rdma, sends and
+ * RDMA writes on UC, and otherwise also RDMA reads and, except on EFA, all the others below.
+ */
 static uint64_t send_ops_flags_for(const struct endpoint_options *options)
 {
 	uint64_t flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
@@ -164,6 +167,7 @@ union ibv_gid efa_gid_of_guest(const struct endpoint *ep, int guest)
  * Each set_up_*() function is a step of try_open_endpoint(), and returns false on failure.
  */
 
+/* Opens the device and reads the port's GID, and then allocates the PD. */
 static bool set_up_pd(struct endpoint *ep)
 {
 	ep->context = open_device();

@@ -166,7 +166,11 @@ struct endpoint {
 	uint32_t peer_xrc_send_qp_num;
 };
 
-/* Describes a send WR with at most one SGE, whichever interface posts it. */
+/*
+ * Describes a send WR with at most one SGE, whichever interface posts it. `length` defaults to 0.
+ * No device checks the rkey or the remote address of an RDMA write or read of 0 bytes, so such a WR
+ * succeeds without REMOTE_BUFFER().
+ */
 struct wr_params {
 	enum ibv_wr_opcode opcode;
 	uint64_t wr_id;

@@ -258,6 +258,7 @@ TEST(batches_are_all_or_nothing)
 		{ .addr = "abc", .length = 3 },
 		{ .addr = "defghijklm", .length = 10 },
 	};
+	/* This WR must never run, so it needs no remote buffer. */
 	struct wr_params write_wr = WR(IBV_WR_RDMA_WRITE, .length = 8);
 	struct ibv_qp_ex *qp;
 

@@ -47,12 +47,13 @@ pub(super) type CreateSrq = unsafe fn(
 ///
 /// `create_qp` knows only that a driver implements [`Operations`](crate::Operations). So it reaches
 /// the methods of `SrqOperations` and `XrcOperations` through these pointers, which are for the
-/// device's own driver.
+/// device's own driver. A field is `None` unless the driver has enabled its feature.
 #[derive(Default)]
 pub(super) struct Features {
     pub(super) create_qp_with_srq: Option<CreateQp>,
     pub(super) create_xrc_tgt_qp: Option<CreateQp>,
     pub(super) create_xrc_srq: Option<CreateSrq>,
+    /// The device's on-demand paging MRs. Without this table, `query_device` reports no ODP.
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(super) odp_mrs: Option<Arc<odp::MrTable>>,
 }

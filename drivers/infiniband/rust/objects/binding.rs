@@ -31,6 +31,7 @@ impl Drop for BoundGuard {
 /// Holds the first reference to a [`BoundGuard`]. Devres drops the waiter at unbind, and the drop
 /// waits until all other references to the guard are gone.
 struct UnbindWaiter {
+    /// `None` only during the drop, which gives up this reference before it waits.
     guard: Option<Arc<BoundGuard>>,
     released: Arc<Completion>,
 }

@@ -127,7 +127,7 @@ pub(crate) enum BufferAttr {
 /// # Invariants
 ///
 /// `attrs` belongs to the running system call, which outlasts `'a` and has a context of one of this
-/// crate's devices. The call's method declares the attributes of `attr`.
+/// crate's devices. That system call's ioctl method declares the attributes of `attr`.
 pub struct UserBuffer<'a> {
     attrs: *mut bindings::uverbs_attr_bundle,
     attr: BufferAttr,
@@ -138,7 +138,8 @@ impl UserBuffer<'_> {
     /// # Safety
     ///
     /// `attrs` belongs to the running system call, which outlasts the result and has a context of
-    /// one of this crate's devices. The call's method declares the attributes of `attr`.
+    /// one of this crate's devices. That system call's ioctl method declares the attributes of
+    /// `attr`.
     pub(crate) unsafe fn new(attrs: *mut bindings::uverbs_attr_bundle, attr: BufferAttr) -> Self {
         // INVARIANT: The safety requirements are the invariants.
         Self {

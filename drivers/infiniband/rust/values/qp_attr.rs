@@ -114,8 +114,8 @@ pub struct Attr {
 impl Attr {
     /// Returns the states before and after a `modify_qp` with these attributes and `mask`.
     ///
-    /// `actual_state` is the state that the QP is in. It counts as the state before the call,
-    /// unless `mask` selects `cur_qp_state`.
+    /// `actual_state` is the state that the QP is in. It counts as the state before the
+    /// `modify_qp`, unless `mask` selects `cur_qp_state`.
     pub fn transition(&self, actual_state: State, mask: Mask) -> (State, State) {
         let cur_state = if mask.contains(Field::CurState) {
             self.cur_qp_state

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The work completions that a driver gives to kernel clients.
+//! The work completions that a driver gives to kernel clients, and which of them an armed CQ raises
+//! an event for.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -76,8 +77,8 @@ c_enum! {
 }
 
 c_enum! {
-    /// The header in the 40 bytes, the size of a GRH, that start a received datagram:
-    /// `enum rdma_network_type`.
+    /// The kind of IP header that a received datagram has: `enum rdma_network_type`. The header is
+    /// in the first 40 bytes of the receive buffer, which are reserved for a GRH.
     NetworkType {
         /// An IPv4 header, in the last 20 of the 40 bytes.
         Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,

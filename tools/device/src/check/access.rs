@@ -58,7 +58,7 @@ impl Access {
         Self { nic, segments }
     }
 
-    /// Returns the bytes of host memory that the list of segments takes.
+    /// Returns the bytes of this process's memory that the list of segments takes.
     pub(super) fn heap_size(&self) -> usize {
         size_of_val(self.segments.as_slice())
     }

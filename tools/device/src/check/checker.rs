@@ -38,7 +38,7 @@ const MAX_OPEN_QUESTIONS: usize = 4;
 const MAX_RANGES_PER_QUESTION: usize = 1024;
 /// A guest is asked only if the budget for questions has at least this much time.
 const MIN_QUESTION_CREDIT: Duration = Duration::from_millis(10);
-/// The most host memory that the tracked WRs take, 256 MiB. Further WRs go unchecked.
+/// The most that the tracked WRs take of this process's memory, 256 MiB. Further WRs go unchecked.
 const MAX_MEMORY: usize = 256 << 20;
 
 /// The percentages of all time for which WRs may wait. Unordered WRs get the most, since one can be
@@ -62,6 +62,7 @@ pub(crate) struct RemoteBuffer {
 pub(crate) struct PeerState {
     pub(crate) nic: usize,
     pub(crate) nic_name: NicName,
+    /// `None` for a send, and if the peer cannot resolve the WR's rkey and remote address.
     pub(crate) buffer: Option<RemoteBuffer>,
     /// The first bytes that a read would return.
     pub(crate) snapshot: Vec<u8>,
@@ -78,6 +79,7 @@ pub(crate) struct UnexaminedWr {
     pub(crate) remote: Option<Sge>,
     /// How many bytes of the remote memory to copy.
     pub(crate) snapshot_length: usize,
+    /// The attributes of the WR's QP, if the QP is connected.
     pub(crate) connection: Option<ConnectionAttr>,
 }
 
@@ -91,7 +93,7 @@ pub(crate) struct Checker {
     numbers: BTreeMap<(usize, WrHandle), u64>,
     last_number: u64,
     pub(super) unexamined: VecDeque<UnexaminedWr>,
-    /// The bytes of host memory that `wrs` takes.
+    /// The bytes of this process's memory that `wrs` takes.
     memory_used: usize,
     ordered_holds: TimeBudget,
     unordered_holds: TimeBudget,
@@ -151,7 +153,7 @@ impl Checker {
         has_room
     }
 
-    /// Returns the bytes of host memory that are left for tracking further WRs.
+    /// Returns the bytes of this process's memory that are left for tracking further WRs.
     pub(super) fn free_memory(&self) -> usize {
         MAX_MEMORY.saturating_sub(self.memory_used)
     }

@@ -113,6 +113,7 @@ pub(super) struct TrackedWr {
     pub(super) nic: usize,
     pub(super) nic_name: NicName,
     pub(super) posted: PostedWr,
+    /// The memory of the WR's local buffers, or `None` if the WR accesses none.
     pub(super) local: Option<Access>,
     /// `None` until the checker has looked up the WR's peer, and always for a send.
     pub(super) remote: Option<RemoteAccess>,
@@ -151,7 +152,7 @@ impl TrackedWr {
         }
     }
 
-    /// Returns the bytes of host memory that this record takes.
+    /// Returns the bytes of this process's memory that this record takes.
     pub(super) fn memory_size(&self) -> usize {
         let local = self.local.as_ref().map_or(0, Access::heap_size);
         let remote = self

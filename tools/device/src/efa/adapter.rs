@@ -14,7 +14,8 @@ use std::time::Duration;
 /// The longest that a WR on SRD is delayed so that other WRs can overtake it.
 const MAX_REORDER_DELAY_MICROS: u64 = 200;
 // These numbers select two random streams of the NIC. The streams are separate, so that
-// `--set write-twice=0` does not change the order of WRs that a seed gives.
+// `--set write-twice=0` does not change the order of WRs that a seed gives. Any numbers would do
+// that no other call of `Seed::branch` on the NIC's seed uses.
 const REORDER_BRANCH: u64 = 1;
 const WRITE_TWICE_BRANCH: u64 = 2;
 

@@ -4,7 +4,7 @@
 //! `ibv_create_comp_cntr()`.
 //!
 //! A counter is attached to some events of a QP, such as successful sends. For each such event the
-//! device increments the counter, and writes its value to a word in the program's memory.
+//! device increments the counter, and writes its value to a 64-bit word in the program's memory.
 //!
 //! Each counter and each QP belongs to a *UAR* (user access region), which stands for one process's
 //! device context.

@@ -28,8 +28,8 @@ impl Generation {
 #[derive(Debug)]
 pub(crate) struct Revoked;
 
-/// Host memory in which some consecutive segments of a grant lie. A *segment* is a contiguous run
-/// of bytes.
+/// This process's mapping of the guest memory in which some consecutive segments of a grant lie. A
+/// *segment* is a contiguous run of bytes.
 struct Backing {
     memory: Arc<MmapRegion>,
     /// The index of the first of those segments.
@@ -39,7 +39,7 @@ struct Backing {
 /// A NIC's permission for one copy to or from a list of segments of its guest's memory.
 pub(crate) struct DmaGrant {
     generation: Generation,
-    /// The value of `generation` when the grant was made.
+    /// The count of revocations in `generation` when the grant was made.
     granted_in: u64,
     /// The order of the writes, if the grant is the target of the copy.
     write_order: WriteOrder,

@@ -101,7 +101,8 @@ fn store_last_word(word: &[u8], target: VolatileSlice<'_>, offset: usize) {
     };
 }
 
-/// Writes `bytes` from first to last: whole words where the target is aligned, else single bytes.
+/// Writes `bytes` from first to last: whole 64-bit words where the target is aligned, else single
+/// bytes.
 fn write_ascending(bytes: &[u8], target: VolatileSlice<'_>) {
     let mut offset = 0;
     while let Some(&byte) = bytes.get(offset) {

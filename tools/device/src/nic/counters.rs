@@ -50,6 +50,7 @@ pub(crate) struct FrameCounters {
 pub(crate) struct WrCounters {
     wrs: Counter,
     bytes: Counter,
+    /// `None` for sends, whose set of counters has none for errors.
     errors: Option<Counter>,
 }
 

@@ -27,6 +27,7 @@ pub(super) struct AsyncEvents {
     ring: Option<Ring>,
     /// A bit for each group of events that the driver has asked for.
     enabled_groups: u32,
+    /// When the next keep-alive event is due, or `None` unless the driver has asked for them.
     next_keep_alive: Option<Duration>,
     /// The vector that is raised once the admin interrupt is unmasked.
     pending_vector: Option<u32>,

@@ -118,7 +118,7 @@ fn answer_register_read(nic: &mut Nic, request: u32) {
         reg_val: nic.registers.read(offset as usize, &nic.config),
     };
     let address = nic.registers.address(regs::MMIO_RESP);
-    // The driver polls the word at offset 0, which has the request's ID.
+    // The driver polls the 32-bit word at offset 0, which has the request's ID.
     if let Err(error) = nic.host.memory.publish(address, response.as_bytes(), 0) {
         trace!(nic.host, "cannot answer a register read: {error}");
     }

@@ -12,7 +12,7 @@ use crate::{
 use ferry_abi::ring::{Cursor, Phased};
 
 const PHASE_BIT: u8 = 1;
-/// The word with an entry's phase bit is written atomically, and so has to be aligned.
+/// The 32-bit word with an entry's phase bit is written atomically, and so has to be aligned.
 const ALIGNMENT: u64 = 4;
 
 pub(crate) struct Ring {

@@ -37,6 +37,7 @@ struct Mw {
     /// select the MW.
     rkey: Key,
     mw_type: MwType,
+    /// `None` while the MW is not bound, and so grants no access.
     binding: Option<Binding>,
 }
 

@@ -42,6 +42,7 @@ pub(crate) struct Srq {
     srqn: SrqNumber,
     pub(crate) pd: PdId,
     pub(crate) queue: Queue,
+    /// `None` for a plain SRQ.
     pub(crate) xrc: Option<XrcAttr>,
     /// An event is raised when fewer WQEs than this are left. 0 means that none is asked for.
     pub(crate) srq_limit: u32,

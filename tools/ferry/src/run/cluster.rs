@@ -59,6 +59,7 @@ pub(super) struct Cluster<'a> {
     /// The guests that have been started. They are declared before the device server, so that they
     /// are killed first.
     pub(super) guests: Vec<Guest>,
+    /// The device server, or `None` if no guest has an emulated NIC.
     pub(super) device: Option<DeviceProcess>,
     pub(super) printer: Printer,
     /// The error, if the file of `--trace` or `--pcap` could not be written in full.

@@ -139,7 +139,7 @@ impl DeviceProcess {
         });
     }
 
-    /// Gets the device's counters, and the mistakes that `--check` has found, in the background,
+    /// Gets the NICs' counters, and the mistakes that `--check` has found, in the background,
     /// and then sends them to the run's main thread as `Event::Inspected`.
     pub(super) fn inspect(&self, sender: QueueSender) {
         let socket = self.control_socket.clone();

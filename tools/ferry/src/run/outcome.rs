@@ -103,12 +103,13 @@ pub(super) struct Outcome {
     /// Whether the summary of a failure names the seed, as it does only with an emulated device.
     pub(super) seed_matters: bool,
     pub(super) rounds: Vec<Round>,
+    /// Why the run has ended early, if it has.
     pub(super) abort: Option<Abort>,
     /// The lines that may explain the abort.
     pub(super) explanation: Vec<String>,
     pub(super) incidents: Vec<Incident>,
     pub(super) findings: Vec<SeededFinding>,
-    /// The device's counters, by the NIC's name and then by the counter's.
+    /// The NICs' counters, by the NIC's name and then by the counter's.
     pub(super) counters: BTreeMap<String, BTreeMap<String, u64>>,
     pub(super) duration: Duration,
 }

@@ -129,7 +129,7 @@ fn add_virtio_ports(options: &mut QemuOptions, machine: &Machine<'_>, guest: usi
         ports.push((check::PORT, socket));
     }
 
-    // Virtio port 0 is reserved for a console, so the device needs one port more.
+    // Virtio port 0 is reserved for a console, so the virtio-serial device needs one port more.
     let max_ports = ports.len() + 1;
     options.add(
         "-device",

@@ -54,7 +54,7 @@ const MAX_INCIDENTS: usize = 200;
 enum Phase {
     /// The guests boot, and their agents set them up.
     Booting,
-    /// The device gets the seed and the faults of the next round.
+    /// The device server gets the seed and the faults of the next round.
     Preparing,
     /// The commands of `ferry run` are running.
     Running,

@@ -65,7 +65,7 @@ fn post_list<W: LinkedWr, B>(
     status
 }
 
-/// Returns the immediate data of `wr` in host order.
+/// Returns the immediate data of `wr` in the CPU's byte order.
 ///
 /// # Safety
 ///

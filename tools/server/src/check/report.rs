@@ -7,11 +7,14 @@ use ferry_device::{Call, Mistake, NicName};
 use ferry_protocol::check::{Caller, Finding, Identity, Place, Source, StaleUse};
 use std::collections::{HashMap, hash_map::Entry};
 
-/// A WR or an object that is involved in a mistake, with what its guest knows of it.
+/// A WR or an object that is involved in a mistake, with what its guest knows of it. Each
+/// participant has one *call*: the program's call of a verb on that WR or object, which the report
+/// names.
 pub(super) struct Participant {
     nic: NicName,
     /// A description, such as "mr 0x100".
     text: String,
+    /// `None` for an MR or an AH, and 0 for a WR of an SRQ.
     qp_num: Option<u32>,
     /// What the call has done to the WR or the object, such as "posted".
     action: &'static str,
@@ -45,6 +48,7 @@ impl Participant {
     /// with the number `guest` has found. An MR is stale if its process has unmapped or replaced
     /// the registered pages.
     pub(super) fn of_stale_use(guest: usize, stale_use: StaleUse) -> [Self; 2] {
+        // The guest does not report the NIC, so the name has no unit even if there are several.
         let nic = NicName { guest, unit: None };
         // QP number 0 stands for a WR that was posted to an SRQ.
         let queue = match stale_use.qp_num {
@@ -182,7 +186,8 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// Adds `count` occurrences of a mistake. `detail` is kept only from the first occurrence.
+    /// Adds `count` occurrences of a mistake. `detail` is a line with the addresses or values in
+    /// question, or is empty. It is kept only from the first occurrence.
     pub(super) fn add(
         &mut self,
         mistake: &Mistake,

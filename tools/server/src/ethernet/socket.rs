@@ -31,6 +31,7 @@ struct Queue {
     bytes: Vec<u8>,
     /// The number of frames in `bytes`, plus those that are being written.
     frame_count: usize,
+    /// When the write in progress began, or `None` if there is none.
     writing_since: Option<Instant>,
     /// `None` while no QEMU is connected.
     stream: Option<Arc<UnixStream>>,

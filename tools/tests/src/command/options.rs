@@ -50,6 +50,7 @@ const WRONG_COMMAND_LINES: &[(&str, &str)] = &[
     ("run --device roce --tap tap%d", "interface"),
     (
         "run --device roce --tap t --first-guest 253 --guests 2",
+        // Joined runs have at most 254 guests, numbered from 0, since they share a /24 subnet.
         "above 253",
     ),
     (

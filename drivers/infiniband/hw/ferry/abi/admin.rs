@@ -131,7 +131,7 @@ impl Key {
 
 // The number in brackets is the structure's size in bytes.
 layout! {
-    /// A control buffer, which is host memory that a command refers to:
+    /// A control buffer, which is system RAM that a command refers to:
     /// `struct efa_admin_ctrl_buff_info`.
     CtrlBuffInfo[12] {
         length: u32,

@@ -95,7 +95,7 @@ layout! {
         reserved: u8,
         qkey: u32,
         reserved2: [u16; 3],
-        /// The upper 48 bits of a 64-bit request id, lowest word first.
+        /// The upper 48 bits of a 64-bit request id, lowest 16 bits first.
         req_id_ex: [u16; 3],
         /// For a send, the inline data or up to two [`Sge`]s. For an RDMA read or write, the remote
         /// [`Sge`] and then the local one. Otherwise a [`FastMrRegReq`], or the lkey to invalidate.

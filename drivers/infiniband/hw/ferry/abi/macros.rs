@@ -44,8 +44,8 @@ macro_rules! ids {
 
 /// Declares enums of the values that an integer field may take.
 ///
-/// The field itself stays an integer, because the other side can write any value to it. Each enum
-/// gets a `from_raw` function that checks such a value.
+/// The field itself stays an integer, because its writer, the device or software, can put any value
+/// there. Each enum gets a `from_raw` function that checks such a value.
 macro_rules! codes {
     ($(
         $(#[$doc:meta])*

@@ -82,7 +82,7 @@ pub const DEV_STS_RESET_IN_PROGRESS: u32 = 1 << 3;
 pub const DEV_STS_FATAL_ERROR: u32 = 1 << 5;
 
 /// Writing this register reads another one, without an MMIO read: the device writes the value to
-/// host memory, as an [`MmioReadResp`].
+/// system RAM, as an [`MmioReadResp`].
 pub const MMIO_REG_READ: usize = 0x5c;
 /// A number that the response repeats.
 pub const MMIO_REG_READ_REQ_ID: Field = Field::new(15, 0);

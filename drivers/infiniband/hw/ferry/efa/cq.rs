@@ -123,6 +123,7 @@ pub(crate) struct Cq<'a> {
     /// channel.
     subscription: Option<Subscription<'a>>,
     handle: Handle<'a, DestroyCq, Backing>,
+    /// `None` for a process's CQ.
     kernel: Option<KernelPart<'a>>,
 }
 

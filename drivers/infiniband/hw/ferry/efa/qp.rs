@@ -51,6 +51,7 @@ use rdma::{
 /// its CQs before the device can reuse its number, and is destroyed before its UAR.
 #[pin_data]
 pub(crate) struct Qp<'a> {
+    /// `None` for a process's QP.
     kernel: Option<KBox<KernelQp<'a>>>,
     handle: QpHandle<'a, RecvRing>,
     /// Keeps the UAR with the doorbells of a kernel client's QP allocated.

@@ -130,7 +130,7 @@ impl<M: Memory> PageList<M> {
         Ok((page, block * BLOCK_SIZE % PAGE_SIZE))
     }
 
-    /// Returns the memory that holds `block`, and the index of the block's first word there.
+    /// Returns the memory that holds `block`, and the index of the block's first 64-bit word there.
     fn locate(&self, block: usize) -> Result<(&M, usize)> {
         let (page, offset) = self.page_of(block)?;
         Ok((&page.memory, offset / ADDRESS_SIZE))

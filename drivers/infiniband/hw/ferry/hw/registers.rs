@@ -3,7 +3,7 @@
 //! The device's registers, and its reset.
 //!
 //! Registers are written by MMIO, but not read that way. To read one, the driver writes a request
-//! to the register `MMIO_REG_READ`, and the device writes the value to a buffer in host memory.
+//! to the register `MMIO_REG_READ`, and the device writes the value to a buffer in system RAM.
 
 use super::ring::{self, Dma, Memory};
 use ferry_abi::{

@@ -80,6 +80,7 @@ pub(crate) struct Cq<'a> {
     event_route: EventRoute,
     /// The ring's lock is held throughout a resize, which the RDMA core does not serialize.
     handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<ResizableRing>>>>,
+    /// `None` for a process's CQ.
     kernel: Option<Arc<KernelCq>>,
     cqe_format: CqeFormat,
 }

@@ -70,6 +70,7 @@ pub(super) struct QpParts<'a> {
     /// Delivers the QP's asynchronous events.
     event_route: EventRoute,
     handle: QpHandle<'a, Backing>,
+    /// `None` for a process's QP, and for an XRC target.
     kernel: Option<KBox<KernelPart<'a>>>,
     qp_type: Type,
     cap: Cap,

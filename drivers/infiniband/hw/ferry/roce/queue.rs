@@ -2,7 +2,7 @@
 
 //! The memory of the RoCE device's CQs, QPs and SRQs, and the resizing of their rings.
 //!
-//! All of these queues are in host memory, which need not be contiguous. An admin command gives the
+//! All of these queues are in system RAM, which need not be contiguous. An admin command gives the
 //! device either the address of a queue's only page, or that of a list of its pages.
 //!
 //! The memory that holds a queue is its *backing*. A *late resize* is one whose admin command has
@@ -245,6 +245,7 @@ pub(crate) enum RingInUse {
 pub(super) struct ResizableRing {
     backing: Backing,
     pub(super) layout: RingLayout,
+    /// Set while the outcome of a resize that has timed out is unknown.
     late_resize: Option<KBox<LateResize>>,
 }
 

@@ -102,6 +102,7 @@ pub(crate) struct Srq<'a> {
     event_route: EventRoute,
     /// The memory's lock is held throughout `modify_srq`, which the RDMA core does not serialize.
     handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<SrqMemory>>>>,
+    /// `None` for a process's SRQ.
     kernel: Option<SharedSrq<KernelPages>>,
 }
 

@@ -41,7 +41,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Reads the word at the DMA address `address`.
+    /// Reads the 64-bit word at the DMA address `address`.
     fn read(&self, address: usize) -> Result<usize> {
         let offset = address.checked_sub(BASE).ok_or(EFAULT)?;
         let offset_in_page = offset % PAGE_STRIDE;

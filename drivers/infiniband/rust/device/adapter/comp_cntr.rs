@@ -28,7 +28,7 @@ impl<T: CompCntrOperations> Adapter<T> {
         _attrs: *mut bindings::uverbs_attr_bundle,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             let caps = driver.query_comp_cntr_caps()?;
             let caps = bindings::ib_comp_cntr_caps {

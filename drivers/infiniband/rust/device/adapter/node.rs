@@ -57,14 +57,15 @@ impl<T: Operations> Adapter<T> {
     ) {
         const SIZE: usize = bindings::IB_FW_VERSION_NAME_MAX as usize;
 
-        // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+        // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
         let driver = unsafe { Device::<T>::driver(device) };
         // SAFETY: `out` is valid for writes of `SIZE` bytes.
         unsafe { out.write_bytes(0, SIZE) };
         // SAFETY: The `SIZE` bytes have just been initialized, and are ours during the call.
         let out = unsafe { slice::from_raw_parts_mut(out, SIZE) };
         if let Some(mut formatter) = NullTerminatedFormatter::new(out) {
-            // The operation cannot fail. After an error, the text so far is the version.
+            // This callback has no way to report an error, such as a version that is too long. The
+            // core then gets the text that the driver has written so far.
             let _ = driver.get_dev_fw_str(&mut formatter);
         }
     }
@@ -86,8 +87,8 @@ impl<T: Operations> Adapter<T> {
         let node_desc = unsafe { (*modify).node_desc };
         // SAFETY: The device is valid, so its field is in bounds.
         let field = unsafe { &raw mut (*device).node_desc };
-        // SAFETY: The field is valid for writes. The core reads it at any time, though never past
-        // its end, so the write is volatile.
+        // SAFETY: The field is valid for writes. sysfs reads it without a lock, so the write is
+        // volatile. That read is limited to the field's size, so the text needs no final NUL.
         unsafe { field.write_volatile(node_desc) };
         0
     }

@@ -69,7 +69,7 @@ impl<T: Operations> Adapter<T> {
         out: *mut u64,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             let attr = driver.query_port(port_num)?;
             // SAFETY: `out` is valid for writes.
@@ -130,7 +130,7 @@ impl<T: Operations> Adapter<T> {
         out: *mut bindings::ib_gid,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             let gid = driver.query_gid(port_num, index as u32)?;
             // SAFETY: `out` is valid for writes, and an `ib_gid` has 16 bytes.
@@ -149,7 +149,7 @@ impl<T: Operations> Adapter<T> {
         out: *mut u16,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             let pkey = driver.query_pkey(port_num, index)?;
             // SAFETY: `out` is valid for writes.
@@ -170,7 +170,7 @@ impl<T: Operations> Adapter<T> {
             let device = unsafe { (*attr).device };
             // SAFETY: The entry is valid, and its index does not change.
             let index = unsafe { (*attr).index };
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             // SAFETY: `attr` is an entry of a GID table, and the core keeps it during the call.
             let attr = unsafe { GidAttr::read(attr) }?;
@@ -190,7 +190,7 @@ impl<T: Operations> Adapter<T> {
         let device = unsafe { (*attr).device };
         // SAFETY: The entry is valid, and its index does not change.
         let index = unsafe { (*attr).index };
-        // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+        // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
         let driver = unsafe { Device::<T>::driver(device) };
         to_status(driver.del_gid(index))
     }

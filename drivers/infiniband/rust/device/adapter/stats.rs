@@ -92,7 +92,7 @@ impl<T: Operations> Adapter<T> {
         _index: c_int,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+            // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
             let driver = unsafe { Device::<T>::driver(device) };
             // SAFETY: `stats` is valid, and its number of counters does not change.
             let num_counters = unsafe { (*stats).num_counters };
@@ -139,7 +139,7 @@ impl<T: Operations> Adapter<T> {
             return MAD_SUCCESS;
         }
 
-        // SAFETY: `device` is a device of `T`, whose driver outlives its verbs.
+        // SAFETY: `device` is a device of `T`, whose driver outlives this callback.
         let driver = unsafe { Device::<T>::driver(device) };
         // SAFETY: `in_wc` is null, so `out_mad` is zeroed and nothing else uses it.
         let out_mad = unsafe { &mut *out_mad };

@@ -47,7 +47,8 @@ pub(super) enum Position {
     Only,
 }
 
-/// The word that the last packet of a send or an RDMA write can have in front of its payload.
+/// The 32-bit word that the last packet of a send or an RDMA write can have in front of its
+/// payload.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Extra {
     Plain,

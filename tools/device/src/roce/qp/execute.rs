@@ -166,7 +166,7 @@ impl Qp {
 
         let memory = &adapter.nic.host.memory;
         if message.opcode.is_atomic() || message.opcode == WqeOpcode::AtomicWrite {
-            // The word is aligned, and so lies in one range.
+            // The 64-bit word is aligned, and so lies in one range.
             let address = dma_ranges.first().map_or(0, |range| range.address);
             let original = memory.update(address, |original| message.apply_atomic(original))?;
             let original = message.opcode.is_atomic().then_some(original);

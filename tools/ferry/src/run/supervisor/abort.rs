@@ -4,7 +4,7 @@
 //!
 //! In `Diagnosing` it collects what may explain the failure, and in `Flushing` it waits for the
 //! output to be written. After a signal or the timeout both phases have short deadlines, so the run
-//! ends even if a guest, the device or the output's reader has stopped answering.
+//! ends even if a guest, the device server or the output's reader has stopped answering.
 //!
 //! The *supervisor* is the state machine that decides what a run does next. A *round* is one
 //! execution of the user's command in all guests; `--repeat` asks for several. A kernel's *report*
@@ -15,7 +15,7 @@ use crate::run::outcome::{Abort, TIMED_OUT};
 use ferry_protocol::{FAILED, wire::Process};
 use std::time::Duration;
 
-/// How long a kernel gets to finish its report, and the guests and the device to answer.
+/// How long a kernel gets to finish its report, and the guests and the device server to answer.
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the output's reader gets after the run's timeout.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);

@@ -124,7 +124,8 @@ pub(crate) enum Action {
     Configure(usize),
     /// Inject the faults of the next round. The answer is [`Event::DevicePrepared`].
     PrepareDevice {
-        /// The round's seed, or `None` for the first round, whose seed the device already has.
+        /// The round's seed, or `None` for the first round, whose seed the device server already
+        /// has.
         new_seed: Option<u64>,
     },
     /// Start the commands. Each guest's answer is [`GuestEvent::CommandExited`].

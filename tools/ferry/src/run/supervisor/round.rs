@@ -16,7 +16,8 @@ use ferry_protocol::{
 };
 
 impl Supervisor {
-    /// Returns the device's random seed for the next round. Each round adds 1 to the run's seed.
+    /// Returns the device server's random seed for the next round. Each round adds 1 to the run's
+    /// seed.
     fn next_seed(&self) -> u64 {
         let rounds_so_far = self.outcome.rounds.len() as u64;
         self.plan.seed.wrapping_add(rounds_so_far)
@@ -28,7 +29,7 @@ impl Supervisor {
         last_round.is_some_and(|round| round.status != 0)
     }
 
-    /// Enters `Preparing`, in which the device gets the round's seed and faults.
+    /// Enters `Preparing`, in which the device server gets the round's seed and faults.
     pub(super) fn prepare_round(&mut self) {
         self.enter(Phase::Preparing, Some(ANSWER_TIMEOUT));
         let new_seed = if self.outcome.rounds.is_empty() {
@@ -181,7 +182,7 @@ impl Supervisor {
         }
 
         if self.outcome.abort.is_some() {
-            // The device's explanation goes before the lines about the guests' processes.
+            // The device server's explanation goes before the lines about the guests' processes.
             self.outcome.explanation.splice(..0, explanation);
             self.advance_if_complete();
         } else if !dma_fault_lines.is_empty() {

@@ -250,8 +250,8 @@ fn a_kernel_report_after_the_command_fails_the_run_and_gets_time_to_finish() {
     run.send_from(0, CommandExited(0));
     run.send_from(0, KernelReport("WARNING: here".into()));
     run.send_from(0, Synced);
-    // The guest and the device have answered, but the run still waits for the rest of the kernel's
-    // warning.
+    // The guest and the device server have answered, but the run still waits for the rest of the
+    // kernel's warning.
     assert_eq!(run.send(Event::Inspected(Inspection::default())), []);
     assert_eq!(run.reach_deadline(), [DrainOutput]);
     run.send(Event::OutputDrained);

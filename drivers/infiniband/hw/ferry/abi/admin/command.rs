@@ -292,7 +292,7 @@ impl RegMr {
         self.pbl[1] = Split64::from_halves(address_high, 0);
     }
 
-    /// Reads `pbl` as a reference to a page list in host memory.
+    /// Reads `pbl` as a reference to a page list in system RAM.
     pub fn control_buffer(&self) -> CtrlBuffInfo {
         let [length, address_low] = self.pbl[0].halves();
         let [address_high, _] = self.pbl[1].halves();

@@ -2,7 +2,7 @@
 
 //! EFA's admin commands for event counters, which verbs call completion counters.
 //!
-//! An event counter is a 64-bit word in host memory, in which the device counts chosen events of
+//! An event counter is a 64-bit word in system RAM, in which the device counts chosen events of
 //! the QPs that the counter is attached to.
 //!
 //! `commands!` pairs each command with the type of its reply. In `Name[8]`, the number is the

@@ -143,7 +143,9 @@ layout! {
         reserved: u8,
     }
 
-    /// The attributes of a QP, named and encoded as in `struct ib_qp_attr`.
+    /// The attributes of a QP, mostly named and encoded as in `struct ib_qp_attr`. But `av` stands
+    /// for `ah_attr`, and `sq_draining` has two uses. The bits of `attr_mask`, and the flush bits
+    /// of `qp_access_flags`, have values of their own.
     QpAttr[56] {
         /// The path to a connected QP's peer.
         av: AddressVector,

@@ -13,8 +13,8 @@ pub const GROUPS: u32 = AenqGroup::EFA_GROUPS
 
 codes! {
     /// The syndrome (the code within its group) of an event in [`AenqGroup::Object`], named as in
-    /// `enum ib_event_type`. The first word of the event's data is the number of the CQ, the QP or
-    /// the SRQ.
+    /// `enum ib_event_type`. The first 32-bit word of the event's data is the number of the CQ, the
+    /// QP or the SRQ.
     ObjectEvent(u16) {
         /// The CQ has overrun, and takes no more CQEs.
         CqErr = 0,

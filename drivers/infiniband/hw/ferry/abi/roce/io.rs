@@ -108,7 +108,8 @@ impl WqeOpcode {
         matches!(self, Self::MaskedCompareSwap | Self::MaskedFetchAdd)
     }
 
-    /// Returns whether the operation changes a remote word and returns the value that it had.
+    /// Returns whether the operation changes a remote 64-bit word and returns the value that it
+    /// had.
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd) || self.is_masked()
     }
@@ -140,8 +141,8 @@ layout! {
         flags: u8,
         /// The number of inline bytes with [`SendWqe::INLINE`], and otherwise of SGEs.
         count: u16,
-        /// The immediate data in host order, the rkey to invalidate, or the rkey of a masked atomic
-        /// operation.
+        /// The immediate data in the CPU's byte order, the rkey to invalidate, or the rkey of a
+        /// masked atomic operation.
         imm_data: u32,
         /// On a datagram QP, a [`DatagramSegment`]. On other QPs the opcode determines whether this
         /// is a [`FastMrRegReq`], a [`BindMwSegment`], a [`MaskedAtomicSegment`] or an
@@ -228,7 +229,7 @@ layout! {
         /// [count](super::queue)), or [`RecvWqe::tag`].
         tag: u32,
         byte_len: u32,
-        /// The immediate data in host order, or the rkey that was invalidated.
+        /// The immediate data in the CPU's byte order, or the rkey that was invalidated.
         imm_data: u32,
         qp_num: QpNumber,
         src_qp: QpNumber,

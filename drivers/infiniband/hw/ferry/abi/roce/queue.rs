@@ -3,7 +3,7 @@
 //! Software's side of the RoCE device's queues. The driver uses this module for kernel clients, and
 //! the libibverbs provider `libferry` for processes.
 //!
-//! A queue lies in host memory, and consists of a [`header`] followed by a ring of WQEs or CQEs. An
+//! A queue lies in system RAM, and consists of a [`header`] followed by a ring of WQEs or CQEs. An
 //! admin command refers to that memory by a [`CtrlBuffInfo`](crate::admin::CtrlBuffInfo), which is
 //! either the queue's only page or a [page list](crate::page_list).
 //!

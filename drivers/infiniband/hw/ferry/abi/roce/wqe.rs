@@ -223,7 +223,7 @@ impl SendWqeBuilder {
         builder
     }
 
-    /// Adds immediate data, in host order, to a send or an RDMA write.
+    /// Adds immediate data, in the CPU's byte order, to a send or an RDMA write.
     #[inline(always)]
     pub fn with_imm(mut self, imm_data: u32) -> Self {
         self.wqe.imm_data = imm_data;

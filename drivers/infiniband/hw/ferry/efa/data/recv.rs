@@ -2,7 +2,7 @@
 
 //! Posts a kernel client's receive WRs to an EFA.
 //!
-//! The ring is in host memory, and a WR takes one entry, an [`RxDesc`], for each of its SGEs.
+//! The ring is in system RAM, and a WR takes one entry, an [`RxDesc`], for each of its SGEs.
 
 use super::work::{
     PostOutcome,

@@ -2,7 +2,7 @@
 
 //! Creates a QP on an EFA, for a process or for a kernel client.
 //!
-//! The receive queue's ring is in host memory, which the driver allocates. The send queue's ring
+//! The receive queue's ring is in system RAM, which the driver allocates. The send queue's ring
 //! and both doorbells are in the device's BARs, at offsets that the device chooses. A process maps
 //! both rings and both doorbells, and the driver maps them for a kernel client.
 //!
@@ -107,6 +107,7 @@ impl RecvRing {
 
 /// The parts of a new [`Qp`](super::Qp), in the order in which they must be dropped.
 pub(super) struct QpParts<'a> {
+    /// This and `kernel_uar` are `None` for a process's QP.
     pub(super) kernel: Option<KBox<KernelQp<'a>>>,
     pub(super) handle: QpHandle<'a, RecvRing>,
     pub(super) kernel_uar: Option<KBox<KernelUarRef<'a>>>,

@@ -2,7 +2,7 @@
 
 //! Creates a QP on the RoCE device: for a process, for a kernel client, or as an XRC target.
 //!
-//! A QP's send queue and receive queue lie one after the other in one piece of host memory. A
+//! A QP's send queue and receive queue lie one after the other in one piece of system RAM. A
 //! process allocates that memory itself, and the driver pins it.
 //!
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each

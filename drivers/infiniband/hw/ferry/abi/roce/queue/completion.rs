@@ -14,7 +14,7 @@ use crate::roce::io::Cqe;
 use core::mem::size_of;
 
 const CQE_WORDS: usize = size_of::<Cqe>() / WORD_SIZE;
-/// The [phase bit](crate::ring::Cursor) in the first word of a CQE.
+/// The [phase bit](crate::ring::Cursor) in the first 64-bit word of a CQE.
 const PHASE: u64 = 1;
 
 /// The consumer's position in a ring of CQEs.

@@ -33,7 +33,7 @@ pub struct RetiredWqe {
 /// cover several WQEs.
 #[derive(Clone, Copy, Debug)]
 pub struct WorkRing {
-    /// The index of the first word of the queue's header.
+    /// The index of the first 64-bit word of the queue's header.
     base: usize,
     layout: RingLayout,
     /// The count that the next WQE will have.
