@@ -98,6 +98,9 @@ case_qperf() {
 	if is_stress; then
 		tests+=(rc_lat rc_bi_bw rc_rdma_write_bw rc_rdma_write_lat ver_rc_compare_swap)
 	fi
+	# qperf's server sends its rdma_cm port over TCP before it listens on that port, so a quick
+	# client is rejected. This delay holds back the server's TCP, but not its device's packets.
+	ferry-rsh guest1 tc qdisc add dev eth0 root netem delay 200ms
 	start_server "$(listening_on $QPERF_PORT)" qperf
 	for test in "${tests[@]}"; do
 		case $test in
@@ -109,6 +112,7 @@ case_qperf() {
 	done
 	qperf guest1 quit
 	wait "$SERVER_PID"
+	ferry-rsh guest1 tc qdisc delete dev eth0 root
 }
 
 case_perftest() {
