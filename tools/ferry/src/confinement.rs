@@ -15,7 +15,7 @@ mod syscalls;
 pub(crate) mod tests;
 
 pub(crate) use filter::{Filter, argument_has_bits, argument_masked_eq};
-pub(crate) use paths::{RENAME_ABI, SOCKET_ABI, landlock_abi};
+pub(crate) use paths::{RENAME_ABI, SOCKET_ABI, TRUNCATE_ABI, landlock_abi};
 
 use anyhow::{Context, Result};
 use rustix::{

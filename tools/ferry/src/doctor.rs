@@ -9,7 +9,7 @@
 //! A *share* is a directory of the host that `--share` mounts in the guests.
 
 use crate::{
-    confinement::{self, Filter, RENAME_ABI, SOCKET_ABI},
+    confinement::{self, Filter, RENAME_ABI, SOCKET_ABI, TRUNCATE_ABI},
     cpu, share,
 };
 use anyhow::Result;
@@ -43,7 +43,7 @@ fn check_seccomp() -> Finding {
 }
 
 /// Reports on the kernel's Landlock `abi`. Only the oldest missing ABI is named, since the note on
-/// it covers the newer ones too. `RENAME_ABI` is ABI 2, and `SOCKET_ABI` is ABI 9.
+/// it covers the newer ones too.
 fn check_landlock(abi: ABI) -> Finding {
     if abi < ABI::V1 {
         note(
@@ -54,6 +54,13 @@ fn check_landlock(abi: ABI) -> Finding {
         note(
             "Landlock ABI 2",
             "the virtiofsd of a writable share is not confined to it, \
+            that of a read-only share can truncate files, \
+            and QEMU and virtiofsd can connect to your Unix sockets",
+        )
+    } else if abi < TRUNCATE_ABI {
+        note(
+            "Landlock ABI 3",
+            "the virtiofsd of a read-only share can truncate files, \
             and QEMU and virtiofsd can connect to your Unix sockets",
         )
     } else if abi < SOCKET_ABI {
@@ -119,6 +126,10 @@ mod tests {
             (
                 ABI::V1,
                 "note    no Landlock ABI 2: the virtiofsd of a writable share",
+            ),
+            (
+                ABI::V2,
+                "note    no Landlock ABI 3: the virtiofsd of a read-only share",
             ),
             (
                 ABI::V6,

@@ -17,7 +17,7 @@ use std::{io, path::PathBuf};
 /// The first ABI that can allow a file to be moved or linked to another directory.
 pub(crate) const RENAME_ABI: ABI = ABI::V2;
 /// The first ABI that restricts truncation.
-pub(super) const TRUNCATE_ABI: ABI = ABI::V3;
+pub(crate) const TRUNCATE_ABI: ABI = ABI::V3;
 /// The first ABI that restricts signals and abstract Unix sockets.
 const SCOPE_ABI: ABI = ABI::V6;
 /// The first ABI that restricts connections to the Unix sockets in the file system.
