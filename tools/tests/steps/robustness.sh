@@ -30,27 +30,32 @@ guest_runs_out_of_memory() {
 	tail /dev/zero
 }
 
+free_kilobytes() {
+	awk '/^MemFree/ { print $2 }' /proc/meminfo
+}
+
 # The kernel's reserve, min_free_kbytes, is raised over what is free, and then no program allocates.
 # To the OOM killer that state is the same as an allocation that retries under GFP_NOFS, which
 # cannot be caused at will.
 guest_raises_its_reserve_over_free_memory() {
-	local kilobytes memory_hog
-	# No memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
+	local memory_hog
+	# Little memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
 	echo 1 >/proc/sys/vm/lowmem_reserve_ratio
 	echo 10000 >/proc/sys/vm/percpu_pagelist_high_fraction
 	echo 3 >/proc/sys/vm/drop_caches
 
-	# dd fills a buffer of all but 30 MB, and then blocks on the pipe.
-	kilobytes=$(awk '/^MemFree/ { print $2 - 30000 }' /proc/meminfo)
+	# dd fills a buffer of all but about 60 MB, and then blocks on the pipe.
 	mkfifo /tmp/pipe
-	dd if=/dev/zero of=/tmp/pipe bs="${kilobytes}K" count=1 &
+	dd if=/dev/zero of=/tmp/pipe bs="$(($(free_kilobytes) - 60000))K" count=1 &
 	memory_hog=$!
 	exec 3</tmp/pipe
 	# The first byte shows that the buffer is full.
 	head -c 1 <&3 >/dev/null
 
-	# This is 2 MB more than was left free.
-	echo 32000 >/proc/sys/vm/min_free_kbytes
+	# What is left differs by 10 MB from boot to boot, so it is measured again. The reserve must
+	# also exceed what the kernel can reclaim, about 7 MB. It must stay under twice what is free, or
+	# atomic allocations would fail and the kernel would warn.
+	echo $(($(free_kilobytes) + 30000)) >/proc/sys/vm/min_free_kbytes
 	wait $memory_hog
 }
 
