@@ -29,6 +29,10 @@ impl TimeBudget {
         }
     }
 
+    pub(super) fn refill(&mut self) {
+        self.credit = self.max_credit;
+    }
+
     /// Returns the time that is available at `now`.
     pub(super) fn credit(&mut self, now: Duration) -> Duration {
         let earned = now.saturating_sub(self.updated) * self.percent / 100;

@@ -118,6 +118,13 @@ impl Checker {
         }
     }
 
+    /// Gives each budget the credit that it has in a new checker.
+    pub(super) fn refill_budgets(&mut self) {
+        self.ordered_holds.refill();
+        self.unordered_holds.refill();
+        self.questions.refill();
+    }
+
     pub(super) fn hold_budget(&mut self, ordering: WrOrdering) -> &mut TimeBudget {
         match ordering {
             WrOrdering::Unordered => &mut self.unordered_holds,

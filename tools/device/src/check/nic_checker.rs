@@ -107,8 +107,11 @@ impl NicChecker {
         }
     }
 
+    /// Makes later holds and random decisions those of a new checker with `seed`. So a round of
+    /// `--repeat` is checked as closely as a run of its own.
     pub(crate) fn reseed(&mut self, seed: Seed) {
         self.rng = seed.branch(SEED_BRANCH).stream();
+        self.shared.lock().refill_budgets();
     }
 
     fn participant(&self, text: String, call: Call) -> Participant {

@@ -79,6 +79,26 @@ fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
 /// The device model cannot tell which occurrences come from the same place in a program, so it must
 /// not merge any.
 #[test]
+fn reseeding_makes_holds_as_long_as_in_a_new_network() {
+    let (mut rig, local, peer) = srd_rig("check reorder=off");
+    let next_hold = |rig: &mut Rig| {
+        let start = rig.now();
+        post_message(rig, &local, &peer);
+        complete_message(rig, &local, &peer);
+        rig.now() - start
+    };
+    let first_hold = next_hold(&mut rig);
+    // These messages use the credit up.
+    for _ in 0..20 {
+        next_hold(&mut rig);
+    }
+    assert!(next_hold(&mut rig) < first_hold / 10);
+
+    rig.network.reseed(1);
+    assert_eq!(next_hold(&mut rig), first_hold);
+}
+
+#[test]
 fn every_occurrence_of_a_mistake_is_reported() {
     let (mut rig, local, peer) = srd_rig("check");
     for message in 0..100 {
