@@ -11,7 +11,9 @@
 
 #include "mappings.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Returns the sum over all MRs of one of the counters that `rdma statistic show mr` prints. */
 static long long odp_statistic(const char *name)
@@ -246,4 +248,42 @@ TEST(page_fault_stalls_only_its_qp)
 	CHECK(transfer_and_verify(requester, responder, 1));
 	EQUAL(ibv_poll_cq(faulting->cq, 1, &wc), 0);
 	EXPECT_WC(faulting, IBV_WC_SUCCESS);
+}
+
+static struct endpoint *lock_holder;
+static pthread_barrier_t threads_have_started;
+
+/* Thread 0 holds the process's mmap lock for two seconds, and thread 1 causes a page fault. */
+static void hold_mmap_lock_or_fault(int thread)
+{
+	/* Starting a thread takes the mmap lock as well. */
+	pthread_barrier_wait(&threads_have_started);
+	if (thread == 0) {
+		/* mprotect() keeps the lock until the device has given the page up. */
+		EQUAL(mprotect(lock_holder->buffer, PAGE, PROT_READ), 0);
+	} else {
+		/* This gives thread 0 the time to take the lock. */
+		usleep(200000);
+		EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 8,
+				  REMOTE_BUFFER(responder));
+	}
+}
+
+/*
+ * The kernel gives up faulting a page in if the address space is busy for a second. The memory is
+ * valid all the same, so the WR must succeed.
+ */
+TEST(page_fault_outlasts_a_busy_address_space)
+{
+	lock_holder = OPEN_ENDPOINT(.on_demand = true);
+	EXPECT_WR_SUCCESS(lock_holder, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(lock_holder));
+	requester = OPEN_ENDPOINT();
+	responder = OPEN_ENDPOINT(.on_demand = true);
+	connect_endpoints(requester, responder);
+	fill(requester->buffer, 8, 1);
+
+	EQUAL(pthread_barrier_init(&threads_have_started, NULL, 2), 0);
+	inject("admin-delay,op=unmap-pages,ms=2000");
+	in_threads(2, hold_mmap_lock_or_fault);
+	CHECK(filled(responder->buffer, 8, 1));
 }
