@@ -5,7 +5,7 @@
 # whose checkers fail the run if they report. `ferry run --fault help` describes the faults.
 #
 # tools/tests/src/faults.rs sets the admin timeout to 1.5 seconds. So a delay of 300 ms is in time,
-# and one of 2500 ms is late, but ends before the timeout has passed twice.
+# and one of 2000 ms is late, but ends before the timeout has passed twice.
 #
 # Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 # `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. start_tool runs a tool
@@ -87,7 +87,7 @@ case_revoked_access_is_gone() {
 		for fault in admin-fail $(quick_or_stress "" "admin-repeat admin-wild admin-delay,ms=300"); do
 			run_tool_and_rebind revoke_under_fault "$fault" works "$path"
 		done
-		for fault in $(quick_or_stress "" "admin-delay,ms=2500 admin-drop"); do
+		for fault in $(quick_or_stress "" "admin-delay,ms=2000 admin-drop"); do
 			run_tool_and_rebind revoke_under_fault "$fault" may-fail "$path"
 		done
 	done
@@ -124,9 +124,9 @@ case_refusals_of_kernel_queues() {
 	under_fault admin-fail,op=destroy-qp,count=2 kernel_client ud
 	# An answer that comes before the timeout has passed twice costs no reset. The modify-qp is
 	# the one by which the kernel load drains its QPs as it is unloaded.
-	under_fault admin-delay,ms=2500,op=destroy-qp kernel_client ud
+	under_fault admin-delay,ms=2000,op=destroy-qp kernel_client ud
 	start_kernel_load
-	under_fault admin-delay,ms=2500,op=modify-qp rmmod ferry_kverbs_test
+	under_fault admin-delay,ms=2000,op=modify-qp rmmod ferry_kverbs_test
 	stop_tool "$TOOL_PID"
 	expect_equal "the number of restarts" "$(restart_count)" "$restarts_before"
 

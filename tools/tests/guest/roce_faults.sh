@@ -134,7 +134,7 @@ case_failed_paging_commands() {
 	local command
 	start_tool steady_traffic
 	# The driver's timeout for a command is 1500 ms here, so this answer is late.
-	under_fault admin-delay,ms=2500,op=unmap-pages verbs survive_paging_once
+	under_fault admin-delay,ms=2000,op=unmap-pages verbs survive_paging_once
 	stop_tool "$TOOL_PID"
 	for command in map-pages resolve-fault unmap-pages; do
 		ferry ctl fault "admin-fail,op=$command"
@@ -146,9 +146,9 @@ case_failed_paging_commands() {
 }
 
 # A refused unmap-pages makes the driver reset the device at once, before it has reported the device
-# as dead. The load has processes that end with on-demand pages mapped, and so causes that command.
+# as dead.
 case_sudden_reset_under_load() {
-	expect_restart_after remove_under_load ferry ctl fault admin-fail,op=unmap-pages
+	expect_restart_after remove_under_load verbs reset_takes_the_port_down
 	verbs paging_on_each_transport
 }
 

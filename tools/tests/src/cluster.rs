@@ -58,14 +58,11 @@ fn pcap_on_a_full_disk() {
 
 /// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
+    // This test compares two times, which another test's load would distort.
+    plan.test_alone("cluster/edit_and_run", edit_and_run);
     add_tests!(
         plan,
         "cluster",
-        [
-            edit_and_run,
-            down_and_idle,
-            trace_on_a_full_disk,
-            pcap_on_a_full_disk
-        ]
+        [down_and_idle, trace_on_a_full_disk, pcap_on_a_full_disk]
     );
 }

@@ -104,10 +104,10 @@ fn software_devices() {
     }
 }
 
-/// A timeout during the boot shows the kernel's log. The test assumes that the guest takes over
-/// half a second to boot.
+/// A timeout during the boot shows the kernel's log. The driver's probe waits 35 s for the answer
+/// that the fault drops, so the guest is still booting at the timeout however fast the host is.
 fn timeout() {
-    ferry_run("--timeout 0.5s")
+    ferry_run("--fault admin-drop,op=create-eq --timeout 5s")
         .args(["sleep", "600"])
         .outcome()
         .expect_status(exit::TIMED_OUT)

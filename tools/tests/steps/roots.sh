@@ -113,8 +113,9 @@ use_escaping_archive() {
 	"$FERRY" exec -- python3 make_escaping_archive.py "$SCRATCH"
 
 	"$FERRY" exec --root root.tar -- true || echo "status $?"
-	# Other tests may remove their entries of the cache during the search.
-	find "$SCRATCH" "$cache" -ignore_readdir_race -maxdepth 2 -name escaped
+	# find fails if another test removes its entry of the cache during the search. It searches the
+	# other entries all the same, and the test looks at what it prints.
+	find "$SCRATCH" "$cache" -maxdepth 2 -name escaped || true
 	cat kept
 }
 

@@ -33,6 +33,8 @@ change_nothing() { :; }
 make_demo_and_list_new_files() {
 	local restriction=$1 files_before status=0
 	mkdir bin home
+	# Setup finds room enough here, however full the host's disk is.
+	mount -t tmpfs -o size=16g tmpfs home
 	export HOME=$PWD/home
 	# Nothing listens on this port, so no download can succeed.
 	export FERRY_MIRROR=http://127.0.0.1:9/debian FERRY_SNAPSHOT=http://127.0.0.1:9/snapshot

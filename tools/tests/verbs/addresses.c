@@ -91,6 +91,8 @@ TEST(gids_follow_the_addresses)
 	OPEN_PAIR(.ud = true, .no_ah = true);
 	shell("ip address add 2001:db8::77/64 dev eth0 nodad");
 	EXPECT_EVENT(requester, NULL, IBV_EVENT_GID_CHANGE);
+	/* An event does not name its GID, so this one may be left from an earlier change. */
+	EVENTUALLY(find_gid_index(requester->context, gid) >= 0);
 	send_and_reply(gid);
 	shell("ip address del 2001:db8::77/64 dev eth0");
 	EVENTUALLY(find_gid_index(requester->context, gid) < 0);

@@ -182,18 +182,19 @@ static void destroy_busy_queues(int thread)
 /* Destroying a CQ is safe while interrupts for it are arriving. */
 TEST(destroy_during_interrupt_storm)
 {
-	long long events_before = counter("cq_events");
+	/* This many events show that there was a storm of interrupts. The number is arbitrary. */
+	long long events_wanted = counter("cq_events") + 500;
+	/* Each pass opens the device four times, and the fault tests allow 24 contexts. */
+	const int max_passes = 4;
 	long long faults_before = counter("injected_faults");
 
 	/* With this delay, some completions come just as their queues are being destroyed. */
 	inject("delay,ms=3,percent=30");
-	in_threads(4, destroy_busy_queues);
+	/* On a busy host the device completes WRs in batches, and a pass raises fewer events. */
+	for (int pass = 0; pass < max_passes && counter("cq_events") <= events_wanted; pass++)
+		in_threads(4, destroy_busy_queues);
 	inject("clear");
-	/*
-	 * 500 events are an arbitrary, loose lower bound, which shows that there was a storm of
-	 * interrupts.
-	 */
-	CHECK(counter("cq_events") > events_before + 500);
+	CHECK(counter("cq_events") > events_wanted);
 	CHECK(counter("injected_faults") > faults_before);
 }
 
