@@ -495,6 +495,9 @@ pub trait Operations: Send + Sync + Sized {
     fn unmap_pages(_mr: &Self::Mr, _iova: u64, _length: u64) {}
 
     /// Tells the device whether the [`Fault`](odp::Fault) with this token has been served.
+    ///
+    /// On `Ok` the device repeats its access, and may have to fault again. On an error the access
+    /// fails.
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     fn resolve_fault(_mr: &Self::Mr, _token: u32, _result: Result) {}
 

@@ -210,7 +210,7 @@ impl Chunk {
         let addresses = self.addresses_of(&pages);
         let may_fault = access != PageAccess::NoFault;
         // SAFETY: By the type's invariant the umem is valid. The function checks the range.
-        to_result(unsafe {
+        let result = to_result(unsafe {
             bindings::ib_umem_odp_map_dma_and_lock(
                 self.raw.as_ptr(),
                 addresses.start,
@@ -218,7 +218,14 @@ impl Chunk {
                 write_flag as u64,
                 may_fault,
             )
-        })?;
+        });
+        // The core gives up with `EBUSY` if the address space is locked or changing for a second.
+        // The addresses may well be valid, so the access must not fail. The device gets no page,
+        // and faults again.
+        if result == Err(EBUSY) {
+            return Ok(0);
+        }
+        result?;
         // INVARIANT: On success the function returns with the mutex held. No invalidation has run
         // since it read the process's page table.
         let locked = LockedChunk(self);
