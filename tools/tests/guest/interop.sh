@@ -81,9 +81,11 @@ case_rc_on_a_bad_network() {
 	done
 	ferry ctl fault packet-{loss,duplicate,reorder},percent=5
 
-	start_endless_server "$CM_LISTENER" "rping -s -a $SERVER -S 20000"
+	# If the NIC's guest is the client, it responds only to rping's RDMA reads and writes. They are
+	# long, so that some of their packets arrive out of sequence whatever the seed.
+	start_endless_server "$CM_LISTENER" "rping -s -a $SERVER -S 60000"
 	# With -v, rping prints a line for each of its 20 messages.
-	rping -c -a "$SERVER" -V -v -C 20 -S 20000 | grep -c rdma-ping- | grep -x 20
+	rping -c -a "$SERVER" -V -v -C 20 -S 60000 | grep -c rdma-ping- | grep -x 20
 	# The client sends its disconnect only once, and that packet may be lost. So the server may
 	# or may not have ended.
 	kill_endless_server || true
