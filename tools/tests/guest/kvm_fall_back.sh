@@ -11,13 +11,13 @@ set -eu
 ferry=$1
 here=$(dirname "$0")
 
-# wait_for_qemu enabled|disabled COMMAND TEXT: waits for a QEMU whose KVM is in that state, and
-# whose monitor answers COMMAND with TEXT.
-wait_for_qemu() {
-	local kvm_state=$1 command=$2 text=$3 answers
+# wait_for_emulated_cpu COMMAND TEXT: waits for a QEMU that does not use KVM, and whose monitor
+# answers COMMAND with TEXT.
+wait_for_emulated_cpu() {
+	local command=$1 text=$2 answers
 	while :; do
 		answers=$(python3 -S "$here/ask_qemu.py" 'info kvm' "$command" 2>/dev/null || true)
-		if [[ $answers = *"kvm support: $kvm_state"*"$text"* ]]; then
+		if [[ $answers = *"kvm support: disabled"*"$text"* ]]; then
 			return
 		fi
 		# This fails if the run has ended.
@@ -29,11 +29,8 @@ wait_for_qemu() {
 cc -o /tmp/refuse_kvm_run "$here/refuse_kvm_run.c"
 /tmp/refuse_kvm_run "$ferry" run --cpus 1 --memory 512M -- true &
 run=$!
-# QEMU's status is internal-error once KVM_RUN has failed.
-wait_for_qemu enabled 'info status' internal-error
-echo "stuck under KVM"
 # x86-64 has the kernel's code at the addresses from 0xffffffff80000000.
-wait_for_qemu disabled 'info registers' RIP=ffffffff8
+wait_for_emulated_cpu 'info registers' RIP=ffffffff8
 echo "the kernel runs without KVM"
 kill "$run"
 wait "$run" || echo "status $?"

@@ -22,6 +22,16 @@ const STEPS: Steps = Steps("kvm.sh");
 const OUTER_GUEST: &str =
     "--accel tcg --cpu max --memory 2G --device siw --timeout 1500 --share build/samples:ro";
 
+/// What the inner QEMU prints when it meets a flaw of the outer QEMU's emulated CPU.
+///
+/// After that CPU has delivered an exception to an inner guest, it leaves the exception's type in
+/// the VMCB. If the inner guest's next exit is its first access to a page of MMIO, such as a
+/// doorbell just after a page fault, KVM takes the access for a part of that delivery, and stops
+/// the guest.
+const EMULATION_FLAW: &str = "KVM internal error. Suberror: 3";
+/// How often a test boots its guests if each boot meets [`EMULATION_FLAW`].
+const MAX_ATTEMPTS: usize = 5;
+
 /// A command that calls a step in the outer guest, in the directory of the built samples. The
 /// step's first argument is the bundle's `ferry`.
 fn in_outer_guest(options: &str, function: &str) -> Command {
@@ -41,11 +51,19 @@ fn in_outer_guest(options: &str, function: &str) -> Command {
 /// have two CPUs under KVM.
 #[track_caller]
 fn under_kvm(guests: usize, options: &str, inner_function: &str) -> Outcome {
-    in_outer_guest("", "guest_runs_inner_guests")
-        .args([inner_function, "--guests", &guests.to_string()])
-        .args(options.split(' '))
-        .outcome()
-        .expect_stdout_count("2 CPUs, Hypervisor detected: KVM\n", guests)
+    let mut command = in_outer_guest("", "guest_runs_inner_guests");
+    command.args([inner_function, "--guests", &guests.to_string()]);
+    command.args(options.split(' '));
+
+    let mut outcome = command.outcome();
+    for _ in 1..MAX_ATTEMPTS {
+        if !outcome.stderr.contains(EMULATION_FLAW) {
+            break;
+        }
+        eprintln!("ferry-tests: the emulated CPU has upset KVM; running {inner_function} again");
+        outcome = command.outcome();
+    }
+    outcome.expect_stdout_count("2 CPUs, Hypervisor detected: KVM\n", guests)
 }
 
 /// A ping-pong of 100 iterations works between two processes of one inner guest.
@@ -90,13 +108,24 @@ fn fall_back() {
     in_outer_guest("--share tools/tests/guest:ro", "guest_runs_on_a_stuck_kvm")
         .succeed()
         // 143 is the status of a run that SIGTERM has ended.
-        .expect_exact_stdout("stuck under KVM\nthe kernel runs without KVM\nstatus 143\n")
-        .expect_stderr("no guest starts under KVM (no init has run in time)");
+        .expect_exact_stdout("the kernel runs without KVM\nstatus 143\n")
+        .expect_stderr("no guest starts under KVM (error: kvm run failed");
+}
+
+/// With `--accel kvm`, the same KVM fails the run, which does not wait for its timeout.
+fn failure_ends_the_run() {
+    in_outer_guest(
+        "--share tools/tests/guest:ro",
+        "guest_insists_on_a_stuck_kvm",
+    )
+    .outcome()
+    .expect_status(exit::FAILED)
+    .expect_stderr("guest0 failed: KVM has stopped it (error: kvm run failed");
 }
 
 /// Adds this file's tests of `make test` to `plan`, the runner's list of tests.
 pub(crate) fn plan(plan: &mut Plan) {
-    add_tests!(plan, "kvm", [rc_within_one_guest]);
+    add_tests!(plan, "kvm", [rc_within_one_guest, failure_ends_the_run]);
 }
 
 /// Adds this file's tests of `make stress PART=kvm`.

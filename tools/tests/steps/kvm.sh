@@ -51,3 +51,11 @@ guest_runs_on_a_stuck_kvm() {
 	modprobe kvm_amd
 	../../tools/tests/guest/kvm_fall_back.sh "$ferry"
 }
+
+# guest_insists_on_a_stuck_kvm FERRY
+guest_insists_on_a_stuck_kvm() {
+	local ferry=$1
+	modprobe kvm_amd
+	cc -o /tmp/refuse_kvm_run ../../tools/tests/guest/refuse_kvm_run.c
+	/tmp/refuse_kvm_run "$ferry" run --accel kvm --cpus 1 --memory 512M --timeout 5m -- true
+}

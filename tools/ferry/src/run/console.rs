@@ -73,6 +73,16 @@ const DRIVER_MESSAGES: [&str; 6] = [
     "the device cannot be stopped",
 ];
 
+/// The starts of the lines with which QEMU reports that KVM cannot run a guest. QEMU then keeps the
+/// guest stopped for ever.
+const KVM_FAILURES: [&str; 5] = [
+    "KVM internal error",
+    "KVM: entry failed",
+    "KVM: exception ",
+    "KVM: unknown exit",
+    "error: kvm run failed",
+];
+
 /// Removes the bracketed timestamp and task id from the start of a line.
 fn strip_log_prefix(mut line: &str) -> &str {
     while line.starts_with('[') {
@@ -216,6 +226,18 @@ impl Log {
         self.watch(stderr, |_event| {});
     }
 
+    /// Adds the lines of QEMU's standard error to the log until that ends, and passes each failure
+    /// of KVM to `on_event`.
+    pub(super) fn watch_qemu(&self, stderr: impl Read, mut on_event: impl FnMut(GuestEvent)) {
+        let mut stderr = BufReader::new(stderr);
+        while let Some(line) = read_line(&mut stderr) {
+            self.push(line.clone());
+            if starts_with_any(&line, &KVM_FAILURES) {
+                on_event(GuestEvent::KvmFailed(line));
+            }
+        }
+    }
+
     pub(super) fn text(&self) -> String {
         self.0.lock().iter().flat_map(|line| [line, "\n"]).collect()
     }
@@ -301,6 +323,19 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_failure_of_kvm_is_recognised_only_in_qemus_own_output() {
+        let failure = "KVM internal error. Suberror: 3";
+        let output = format!("KVM: injection failed, MSI lost\n{failure}\nextra data[0]: 0x1\n");
+        let log = Log::default();
+        let mut qemu_events = Vec::new();
+        log.watch_qemu(output.as_bytes(), |event| qemu_events.push(event));
+        assert_eq!(qemu_events, [GuestEvent::KvmFailed(failure.into())]);
+        assert_eq!(log.text(), output);
+        // A guest can print anything on its console.
+        assert_eq!(events(&output), []);
     }
 
     #[test]

@@ -121,7 +121,8 @@ impl Guest {
 
         let stderr_thread = thread::spawn({
             let log = log.clone();
-            move || log.append_from(stderr)
+            let sender = sender.clone();
+            move || log.watch_qemu(stderr, |event| sender.send(Message::Guest(id, event)))
         });
         thread::spawn({
             let log = log.clone();

@@ -313,6 +313,13 @@ impl Supervisor {
                     "{name} ran out of memory ({description}); --memory gives it more"
                 ));
             }
+            (GuestEvent::KvmFailed(line), Phase::Booting) if self.plan.can_fall_back_to_tcg => {
+                self.fall_back_to_tcg(&line);
+            }
+            (GuestEvent::KvmFailed(line), _) => {
+                let reason = format!("KVM has stopped it ({line}); --accel tcg runs without KVM");
+                self.fail_guest(guest, &reason);
+            }
             (GuestEvent::Down(end), _) => self.handle_guest_down(guest, end),
             _ => {}
         }

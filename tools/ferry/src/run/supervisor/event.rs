@@ -86,6 +86,8 @@ pub(crate) enum GuestEvent {
     DriverMessage(String),
     /// The kernel has killed a process or failed an allocation, as described.
     OutOfMemory(String),
+    /// KVM cannot run the guest any further, and QEMU has printed this line. QEMU does not end.
+    KvmFailed(String),
     /// QEMU has ended. No other event follows from its console or its agent.
     Down(ProcessEnd),
 }

@@ -302,6 +302,18 @@ fn a_qemu_that_fails_under_kvm_causes_one_fall_back() {
 }
 
 #[test]
+fn a_failure_of_kvm_causes_a_fall_back_only_until_an_agent_has_started() {
+    let failure = || KvmFailed("KVM internal error. Suberror: 3".into());
+    assert_falls_back(&booting_under_kvm().send_from(1, failure()));
+
+    let mut run = booting_under_kvm();
+    run.send_from(0, AgentStarted);
+    run.send_from(1, failure());
+    assert!(!run.actions.contains(&FallBackToTcg));
+    assert_eq!(run.supervisor.outcome.status(), FAILED);
+}
+
+#[test]
 fn guests_that_stay_silent_under_kvm_cause_a_fall_back() {
     assert_falls_back(&booting_under_kvm().reach_deadline());
 }

@@ -40,6 +40,7 @@ fn random_failure(rng: &mut Rng) -> GuestEvent {
         Down(rng.choice(ends).unwrap()),
         KernelReport("BUG:".into()),
         Failed("no".into()),
+        KvmFailed("no".into()),
     ];
     rng.choice(events).unwrap()
 }
